@@ -1,0 +1,40 @@
+"""The one path from a file's bytes to a model's input, for training, calibration and prediction."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+Pixels = NDArray[np.uint8]
+Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
+ColourPolicy = Literal["stored", "srgb"]
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """How a model wants its images. `colour` says whether an embedded ICC profile is ignored or applied."""
+
+    height: int
+    width: int
+    interpolation: Interpolation = "bicubic"
+    colour: ColourPolicy = "stored"
+
+
+@dataclass(frozen=True)
+class PreparedImage:
+    """RGB pixels of shape (height, width, 3), and the SHA-256 of the full-size pixels that they came from."""
+
+    pixels: Pixels
+    digest: bytes
+
+
+def prepare_decoded(image: Image.Image, preprocessing: Preprocessing) -> PreparedImage:
+    """Resize the whole of an RGB image: nothing is cropped."""
+    digest = hashlib.sha256(b"%dx%d:" % image.size)
+    digest.update(image.tobytes())
+    resampling = Image.Resampling[preprocessing.interpolation.upper()]
+    resized = image.resize((preprocessing.width, preprocessing.height), resampling)
+    return PreparedImage(np.asarray(resized), digest.digest())

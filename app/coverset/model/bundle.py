@@ -1,0 +1,103 @@
+"""A model as data: a folder with timm's `config.json` and `model.safetensors`."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from coverset.errors import DamagedBundle
+from coverset.images.preprocessing import Preprocessing
+
+FORMAT_VERSION = 1
+CONFIG_FILE = "config.json"
+WEIGHTS_FILE = "model.safetensors"
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """All that decides a model's output, apart from its weights.
+
+    `views` is how many flips and quarter turns of an image are averaged.
+    """
+
+    architecture: str
+    classes: tuple[str, ...]
+    preprocessing: Preprocessing
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    model_args: dict[str, Any] = field(default_factory=dict)
+    views: int = 1
+
+    def to_json(self) -> dict[str, Any]:
+        """Lay the config out as timm does, so that `timm.create_model("local-dir:...")` opens the bundle."""
+        return {
+            "architecture": self.architecture,
+            "num_classes": len(self.classes),
+            "label_names": list(self.classes),
+            "model_args": self.model_args,
+            "pretrained_cfg": {
+                "input_size": [3, self.preprocessing.height, self.preprocessing.width],
+                "interpolation": self.preprocessing.interpolation,
+                "crop_pct": 1.0,
+                "crop_mode": "squash",
+                "mean": list(self.mean),
+                "std": list(self.std),
+                "num_classes": len(self.classes),
+            },
+            "coverset": {"format_version": FORMAT_VERSION, "colour": self.preprocessing.colour, "views": self.views},
+        }
+
+    @classmethod
+    def from_json(cls, config: dict[str, Any]) -> "ModelConfig":
+        if "coverset" not in config:
+            raise ValueError("it is a plain timm folder, which `coverset import` turns into a bundle")
+        inputs, own = config["pretrained_cfg"], config["coverset"]
+        if own["format_version"] > FORMAT_VERSION:
+            raise ValueError("a newer version of Coverset wrote it")
+        _, height, width = inputs["input_size"]
+        return cls(
+            architecture=config["architecture"],
+            classes=tuple(config["label_names"]),
+            preprocessing=Preprocessing(height, width, inputs["interpolation"], own["colour"]),
+            mean=tuple(inputs["mean"]),
+            std=tuple(inputs["std"]),
+            model_args=config["model_args"],
+            views=own["views"],
+        )
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A bundle as it was when opened. The weights are held, so the fingerprint is that of what runs."""
+
+    path: Path
+    config: ModelConfig
+    weights: bytes = field(repr=False)
+
+    @classmethod
+    def open(cls, path: Path) -> "Bundle":
+        try:
+            config = ModelConfig.from_json(json.loads((path / CONFIG_FILE).read_bytes()))
+            return cls(path, config, (path / WEIGHTS_FILE).read_bytes())
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise damaged(path.name, error) from error
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Identifies the weights, classes and preprocessing. Stored calibrations depend on this formula."""
+        config = self.config
+        pipeline = [config.architecture, config.model_args, config.classes, config.mean, config.std, config.views]
+        digest = hashlib.sha256(json.dumps([*pipeline, asdict(config.preprocessing)], sort_keys=True).encode())
+        digest.update(self.weights)
+        return digest.hexdigest()
+
+
+def damaged(name: str, error: Exception) -> DamagedBundle:
+    cause = error.strerror if isinstance(error, OSError) else f"{type(error).__name__}: {error}"[:200]
+    return DamagedBundle(f"The bundle of model '{name}' can't be loaded ({cause}). Restore its folder or make it again.")

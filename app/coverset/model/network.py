@@ -1,0 +1,52 @@
+"""A bundle's network, from uint8 pixels to logits."""
+
+import safetensors.torch
+import timm
+import torch
+from torch import Tensor, nn
+
+from coverset.model.bundle import Bundle, ModelConfig, damaged
+
+
+class Network(nn.Module):
+    """Wraps a timm model with its normalisation and test-time averaging."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, model: nn.Module, config: ModelConfig) -> None:
+        super().__init__()
+        self.model = model
+        self.views = config.views
+        self.register_buffer("mean", 255 * torch.tensor(config.mean).view(1, 3, 1, 1), persistent=False)
+        self.register_buffer("std", 255 * torch.tensor(config.std).view(1, 3, 1, 1), persistent=False)
+
+    def normalise(self, images: Tensor) -> Tensor:
+        """Scale (n, 3, height, width) values from 0 to 255 as the model expects."""
+        return (images - self.mean) / self.std
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """Map (n, height, width, 3) uint8 pixels to (n, classes) logits."""
+        images = self.normalise(pixels.permute(0, 3, 1, 2))
+        logits: Tensor = self.model(torch.cat([_view(images, index) for index in range(self.views)]))
+        return logits.unflatten(0, (self.views, -1)).mean(dim=0)
+
+
+def _view(images: Tensor, index: int) -> Tensor:
+    turned = images.transpose(2, 3) if index >= 4 else images
+    axes = [[], [2, 3], [2], [3]][index % 4]
+    return turned.flip(axes) if axes else turned
+
+
+def load_network(bundle: Bundle) -> Network:
+    """Build the network in fp32 on the CPU, whatever precision its weights were saved in."""
+    config = bundle.config
+    try:
+        # A name with a source prefix, such as "hf-hub:", would make timm go online.
+        if not timm.is_model(config.architecture):
+            raise ValueError("timm doesn't know its architecture")
+        model = timm.create_model(config.architecture, num_classes=len(config.classes), **config.model_args)
+        model.load_state_dict(safetensors.torch.load(bundle.weights))
+        return Network(model, config).eval()
+    except Exception as error:
+        raise damaged(bundle.name, error) from error
