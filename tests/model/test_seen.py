@@ -1,0 +1,35 @@
+import pytest
+
+from coverset.errors import DamagedBundle
+from coverset.model.seen import SEEN_FILE, Seen
+
+
+def test_saved_hashes_recognise_images_and_patients(tmp_path):
+    Seen.of([b"one", b"two"], ["007", "Müller"]).save(tmp_path)
+    seen = Seen.load(tmp_path)
+    assert [seen.has_image(digest) for digest in (b"one", b"two", b"three")] == [True, True, False]
+    assert [seen.has_patient(patient) for patient in ("007", "Müller", "7")] == [True, True, False]
+    assert seen.checks_patients
+
+
+def test_images_alone_can_be_recorded(tmp_path):
+    Seen.of([b"one"], None).save(tmp_path)
+    seen = Seen.load(tmp_path)
+    assert not seen.checks_patients
+    assert not seen.has_patient("one")
+
+
+def test_two_bundles_share_no_hash():
+    first, second = (Seen.of([b"one"], ["patient"]) for _ in range(2))
+    assert first.images.isdisjoint(second.images)
+    assert first.patients.isdisjoint(second.patients)
+
+
+def test_a_bundle_without_hashes_has_none(tmp_path):
+    assert Seen.load(tmp_path) is None
+
+
+def test_damaged_hashes_are_not_taken_for_absent_ones(tmp_path):
+    (tmp_path / SEEN_FILE).write_text('{"salt": "00"')
+    with pytest.raises(DamagedBundle):
+        Seen.load(tmp_path)
