@@ -1,0 +1,121 @@
+"""Calibrate once on labelled outputs, then ask for sets at any coverage."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from numbers import Integral
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from coverset.conformal.arrays import (
+    Coverage,
+    Flags,
+    Floats,
+    Indices,
+    as_alphas,
+    as_columns,
+    as_logits,
+    as_patient_codes,
+    as_risk,
+)
+from coverset.conformal.methods import METHODS, Ccaps, Classwise, Marginal, Method, Thresholding
+from coverset.conformal.ranking import Ranking
+from coverset.conformal.rule import Rule
+from coverset.conformal.scores import Score, Scorer, log_softmax
+from coverset.errors import InvalidInput
+
+
+class Calibration:
+    """The ranked scores of labelled images. Made by `calibrate`."""
+
+    def __init__(
+        self,
+        scorer: Scorer,
+        scores: Floats,
+        labels: Indices,
+        patients: Indices,
+        classes: int,
+        method: Method = "classwise",
+        exclude_hardest: int = 0,
+        guaranteed_classes: Sequence[int] | None = None,
+    ) -> None:
+        if method not in METHODS:
+            raise InvalidInput(f"The method must be one of {', '.join(METHODS)}.")
+        if method != "ccaps" and (exclude_hardest or guaranteed_classes is not None):
+            raise InvalidInput("exclude_hardest and guaranteed_classes belong to ccaps. Choose it, or leave them out.")
+        self.method, self.score, self.classes = method, scorer.name, classes
+        self._scorer = scorer
+        ends = np.bincount(labels, minlength=classes).cumsum()
+        by_class = np.split(np.argsort(labels.astype(np.min_scalar_type(classes)), kind="stable"), ends[:-1])
+        self._rankings = [Ranking(scores[rows], patients[rows]) for rows in by_class]
+        self._thresholding: Thresholding = Classwise(self._rankings)
+        if method == "marginal":
+            self._thresholding = Marginal(Ranking(scores, patients))
+        elif method == "ccaps":
+            candidates = _candidates(classes, guaranteed_classes, exclude_hardest)
+            self._thresholding = Ccaps(self._rankings, candidates, exclude_hardest)
+
+    def rule(self, coverage: Coverage = 0.95, confidence: float | None = None) -> Rule:
+        """The thresholds for one coverage, or one a class; with `confidence`, those that reach it that surely."""
+        delta = None if confidence is None else as_risk(confidence, "confidence")
+        return Rule(self._scorer, self._rankings, self._thresholding, as_alphas(coverage, self.classes), delta)
+
+    def predict_sets(
+        self,
+        logits: ArrayLike,
+        coverage: Coverage = 0.95,
+        confidence: float | None = None,
+        allow_empty: bool = True,
+        *,
+        u: ArrayLike | None = None,
+    ) -> Flags:
+        """Whether each class is in each row's set."""
+        rule = self.rule(coverage, confidence)
+        log_p = log_softmax(as_logits(logits, self.classes))
+        return rule.admit(self._scorer.every_label(log_p, u), log_p, allow_empty=allow_empty)[0]
+
+    def p_values(self, logits: ArrayLike, *, u: ArrayLike | None = None) -> Floats:
+        """For each row and class, the value that must exceed 1 - coverage for the class to be in the set."""
+        scores = self._scorer.every_label(log_softmax(as_logits(logits, self.classes)), u)
+        # Only the ratios between the classes' alphas matter to p-values, and here all are equal.
+        return self._thresholding.p_values([Fraction(1)] * self.classes)(scores)
+
+
+def _candidates(classes: int, guaranteed_classes: Sequence[int] | None, exclude_hardest: int) -> list[int]:
+    named = range(classes) if guaranteed_classes is None else list(guaranteed_classes)
+    candidates = sorted(set(as_columns(named, classes, "guaranteed_classes").tolist()))
+    if not candidates:
+        raise InvalidInput("guaranteed_classes is empty. Name at least one class, or leave it out to mean all.")
+    if not isinstance(exclude_hardest, Integral) or not 0 <= exclude_hardest < len(candidates):
+        raise InvalidInput(
+            f"exclude_hardest must be a whole number from 0 to {len(candidates) - 1}, so that a class is left to count."
+        )
+    return candidates
+
+
+def calibrate(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    patients: ArrayLike | None = None,
+    method: Method = "classwise",
+    score: Score = "lac",
+    *,
+    exclude_hardest: int = 0,
+    guaranteed_classes: Sequence[int] | None = None,
+    seed: int | None = None,
+    u: ArrayLike | None = None,
+) -> Calibration:
+    """Calibrate on the logits of images that the model has never seen.
+
+    `labels` and `guaranteed_classes` are column indices. Without `patients`, each image is its own patient.
+    `aps`, `raps` and `saps` take one uniform for each row: `u`, or else one drawn from `seed` and the row's logits.
+    """
+    array = as_logits(logits)
+    rows, classes = array.shape
+    columns = as_columns(labels, classes, "The labels")
+    if len(columns) != rows:
+        raise InvalidInput(f"There are {rows} rows of logits but {len(columns)} labels. Give one label for each row.")
+    codes = as_patient_codes(patients, rows)
+    scorer = Scorer(score, seed)
+    scores = scorer.true_label(array, columns, u)
+    return Calibration(scorer, scores, columns, codes, classes, method, exclude_hardest, guaranteed_classes)
