@@ -1,0 +1,41 @@
+"""From the files that labs bring to pixels, labels and patients."""
+
+from coverset.images.ahead import map_ahead
+from coverset.images.archives import is_archive, open_files
+from coverset.images.decoding import decode, prepare
+from coverset.images.files import File, image_files
+from coverset.images.labelled import LabelledImage, LabelledSet, read_labelled
+from coverset.images.layouts.label_table import COLUMN_SYNONYMS
+from coverset.images.limits import Limits
+from coverset.images.names import name_key
+from coverset.images.preprocessing import Pixels, PreparedImage, Preprocessing, prepare_decoded
+from coverset.images.scan import LabelledScan
+from coverset.images.synthetic import control_files, draw
+from coverset.images.tables import Row, Table, find_header, read_table
+
+__all__ = [
+    "COLUMN_SYNONYMS",
+    "File",
+    "LabelledImage",
+    "LabelledScan",
+    "LabelledSet",
+    "Limits",
+    "Pixels",
+    "PreparedImage",
+    "Preprocessing",
+    "Row",
+    "Table",
+    "control_files",
+    "decode",
+    "draw",
+    "find_header",
+    "image_files",
+    "is_archive",
+    "map_ahead",
+    "name_key",
+    "open_files",
+    "prepare",
+    "prepare_decoded",
+    "read_labelled",
+    "read_table",
+]

@@ -1,0 +1,116 @@
+"""Images with their labels and patients, from any of the layouts that labs use."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from coverset.errors import Fault, InvalidInput
+from coverset.images.entries import Entry, Listing, faulty_rows
+from coverset.images.files import File, split_files
+from coverset.images.layouts import breakhis, cric, folders, label_table
+from coverset.images.limits import DEFAULT_LIMITS, Limits
+from coverset.images.names import name_key
+
+
+@dataclass(frozen=True, slots=True)
+class LabelledImage:
+    """`label` is an index into the classes. `row` is the row of the table, if there is one."""
+
+    file: File
+    label: int
+    patient: str | None = None
+    row: int | None = None
+
+
+@dataclass(frozen=True)
+class LabelledSet:
+    """`notes` are sentences for the user about how the data were read. They name no file or patient."""
+
+    classes: tuple[str, ...]
+    images: list[LabelledImage]
+    notes: tuple[str, ...] = ()
+
+    @property
+    def has_patients(self) -> bool:
+        return all(image.patient is not None for image in self.images)
+
+
+def read_labelled(
+    files: Sequence[File],
+    table: File | None = None,
+    classes: Sequence[str] | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+) -> LabelledSet:
+    """Give every image its label and patient, or raise `FaultyRows`. The pixels are checked by `LabelledScan`."""
+    images, side_files = split_files(files)
+    limits.check("files", len(images))
+    if not images:
+        raise InvalidInput("There are no images. Put them in a folder for each class, or beside a table of labels.")
+    listing = _list(images, side_files, table, classes, limits)
+    names = tuple(_classes_in(listing.entries) if classes is None else classes)
+    keys = [name_key(name) for name in names]
+
+    @cache
+    def find_class(labels: tuple[str, ...]) -> int | None:
+        for label in labels:
+            if label in names:
+                return names.index(label)
+            if keys.count(key := name_key(label)) == 1:
+                return keys.index(key)
+        return None
+
+    labelled, advice = [], ""
+    faults = listing.faults + _patient_faults(listing.entries)
+    for entry in listing.entries:
+        if (index := find_class(entry.labels)) is not None:
+            labelled.append(LabelledImage(entry.file, index, entry.patient, entry.row))
+        elif entry.labels[0]:
+            faults.append(Fault(entry.file.name, "The label is not one of the model's classes.", entry.row))
+            advice = f"The classes are: {', '.join(names)}. "
+        else:
+            faults.append(Fault(entry.file.name, "The label is missing.", entry.row))
+    if faults:
+        raise faulty_rows(faults, advice)
+    return LabelledSet(names, labelled, tuple(listing.notes))
+
+
+def _list(
+    images: list[File], side_files: list[File], table: File | None, classes: Sequence[str] | None, limits: Limits
+) -> Listing:
+    if table is not None:
+        return label_table.list_images(images, label_table.read_labels(table, limits))
+    found, passed_over = label_table.find_labels(side_files, limits)
+    if found:
+        return label_table.list_images(images, *found)
+    if catalogue := cric.find_catalogue(side_files):
+        return cric.list_cells(images, catalogue, limits)
+    listing = breakhis.list_images(images) if breakhis.is_breakhis(images) else folders.list_images(images, classes)
+    if not listing.entries:
+        raise passed_over or InvalidInput(
+            "The images have no labels. Put them in a folder for each class, "
+            "or add a table with the columns 'file', 'label' and 'patient'."
+        )
+    if passed_over:
+        listing.notes.append("A table beside the images was not used: it has no 'file' and 'label' columns.")
+    return listing
+
+
+def _classes_in(entries: Sequence[Entry]) -> list[str]:
+    """Name each class by its commonest spelling."""
+    counts = Counter(entry.labels[0] for entry in entries if entry.labels[0])
+    rarest_first = sorted(counts, key=lambda label: (counts[label], label))
+    return sorted({name_key(label): label for label in rarest_first}.values())
+
+
+def _patient_faults(entries: Sequence[Entry]) -> list[Fault]:
+    patients = {entry.patient for entry in entries if entry.patient is not None}
+    spellings = Counter(patient.casefold() for patient in patients)
+    faults = []
+    for entry in entries if patients else ():
+        if entry.patient is None:
+            faults.append(Fault(entry.file.name, "The patient is missing, though other images have one.", entry.row))
+        elif spellings[entry.patient.casefold()] > 1:
+            problem = "The patient id differs from another only in upper and lower case. Spell one patient one way."
+            faults.append(Fault(entry.file.name, problem, entry.row))
+    return faults

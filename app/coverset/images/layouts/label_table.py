@@ -1,0 +1,139 @@
+"""Images beside a table of file, label and patient."""
+
+import unicodedata
+from collections.abc import Callable, Sequence
+from functools import cache
+from os.path import commonprefix
+
+from coverset.errors import Fault, InvalidInput
+from coverset.images.entries import Entry, Listing
+from coverset.images.files import File, path_parts
+from coverset.images.layouts import breakhis
+from coverset.images.limits import Limits
+from coverset.images.tables import MissingHeader, Table, find_header, read_table
+
+Parts = tuple[str, ...]
+
+
+def _with_suffixes(nouns: str, suffixes: str) -> tuple[str, ...]:
+    return tuple(f"{noun} {suffix}" for noun in nouns.split() for suffix in ("", *suffixes.split()))
+
+
+COLUMN_SYNONYMS = {
+    "file": (
+        *_with_suffixes("file files image img picture photo tile patch", "name file filename path id"),
+        "path",
+        "fname",
+    ),
+    "label": (
+        *_with_suffixes("label labels class category diagnosis", "name"),
+        "dx",
+        "target",
+        "truth",
+        "ground truth",
+        "true label",
+        "true class",
+        "class label",
+        "final diagnosis",
+    ),
+    "patient": (
+        *_with_suffixes("patient patients subject case participant donor", "id no nr number code identifier"),
+        "pid",
+        "pat id",
+        "mrn",
+    ),
+}
+_TABLES = (".csv", ".tsv", ".tab", ".xlsx", ".xlsm", ".xls", ".ods")
+
+
+def read_labels(file: File, limits: Limits) -> Table:
+    return find_header(read_table(file, limits), COLUMN_SYNONYMS, required=("file", "label"))
+
+
+def find_labels(side_files: Sequence[File], limits: Limits) -> tuple[tuple[Table, Parts] | None, InvalidInput | None]:
+    """Return the one table of labels with the folder that it lies in, and why another table wasn't one."""
+    found, passed_over = None, None
+    for file in side_files:
+        is_table = file.name.lower().endswith(_TABLES)
+        if not is_table and not file.name.lower().endswith(".txt"):
+            continue
+        try:
+            table = read_labels(file, limits)
+        except InvalidInput as error:
+            if is_table and not isinstance(error, MissingHeader):
+                raise
+            passed_over = error if is_table else passed_over
+            continue
+        if found:
+            raise InvalidInput("There are several tables of labels. Keep one, or pass the right one separately.")
+        found = table, path_parts(file.name)[:-1]
+    return found, passed_over
+
+
+def list_images(images: Sequence[File], table: Table, table_folder: Parts = ()) -> Listing:
+    if not table.rows:
+        raise InvalidInput("The table has a header but no rows. Add a row for each image.")
+    find = _finder([path_parts(image.name) for image in images], table_folder)
+    listing = Listing()
+    unlisted = set(range(len(images)))
+    for row in table.rows:
+        name = table.value(row, "file")
+        matches = find(path_parts(name)) if name else []
+        unlisted.difference_update(matches[:2])
+        if any(row.cells[len(table.header.cells) :]):
+            problem = "The row has more cells than the header. Put quotes round a value that holds the separator."
+        elif not name:
+            problem = "The row names no file."
+        elif not matches:
+            problem = "The file is missing."
+        elif len(matches) > 1:
+            problem = "Several files have this name. Give its folder too, or rename them."
+        else:
+            image = images[matches[0]]
+            patient = unicodedata.normalize("NFC", table.value(row, "patient")) or None
+            if "patient" not in table.columns:
+                patient = breakhis.patient_of(image)
+            listing.entries.append(Entry(image, (table.value(row, "label"),), patient, row.number))
+            continue
+        listing.faults.append(Fault(name, problem, row.number))
+    problem = "The image is not in the table. Add a row for it, or remove it."
+    listing.faults += [Fault(images[index].name, problem) for index in sorted(unlisted)]
+    return listing
+
+
+def _exact(parts: Parts) -> Parts:
+    return parts
+
+
+def _any_case(parts: Parts) -> Parts:
+    return tuple(part.casefold() for part in parts)
+
+
+def _no_extension(parts: Parts) -> Parts:
+    return _any_case((*parts[:-1], parts[-1].rsplit(".", 1)[0]))
+
+
+def _finder(paths: Sequence[Parts], table_folder: Parts) -> Callable[[Parts], list[int]]:
+    """Match a row's path to the files that it ends, or to the one that ends it: either may have more folders."""
+    wrapping = len(commonprefix([path[:-1] for path in paths]))
+
+    @cache
+    def by_ending(spell: Callable[[Parts], Parts]) -> dict[Parts, list[int]]:
+        endings: dict[Parts, list[int]] = {}
+        for index, path in enumerate(map(spell, paths)):
+            for ending in (("/", *path), *(path[start:] for start in range(len(path)))):
+                endings.setdefault(ending, []).append(index)
+        return endings
+
+    def find(parts: Parts) -> list[int]:
+        for spell_file, spell_row in ((_exact, _exact), (_any_case, _any_case), (_no_extension, _any_case)):
+            endings, wanted = by_ending(spell_file), spell_row(parts)
+            if matches := endings.get(("/", *spell_row(table_folder), *wanted)) or endings.get(wanted):
+                return matches
+            for start in range(1, len(wanted)):
+                root = spell_row(paths[0][:wrapping])
+                if matches := endings.get(("/", *root, *wanted[start:])):
+                    return matches
+        return []
+
+    return find
