@@ -45,10 +45,8 @@ def as_columns(values: ArrayLike, classes: int, name: str) -> Indices:
     return array.astype(np.intp)
 
 
-def as_patient_codes(patients: ArrayLike | None, rows: int) -> Indices:
-    """Number the patients from 0. Without ids, each image is its own patient."""
-    if patients is None:
-        return np.arange(rows)
+def as_patient_codes(patients: ArrayLike, rows: int) -> Indices:
+    """Number the patients from 0."""
     ids = np.asarray(patients) if hasattr(patients, "dtype") else np.asarray(patients, dtype=object)
     if ids.shape != (rows,):
         raise InvalidInput(f"Give one patient id for each of the {rows} rows, or none at all.")

@@ -19,7 +19,7 @@ from coverset.conformal.arrays import (
     as_risk,
 )
 from coverset.conformal.methods import METHODS, Ccaps, Classwise, Marginal, Method, Thresholding
-from coverset.conformal.ranking import Ranking
+from coverset.conformal.ranking import Ranking, widen_ties
 from coverset.conformal.rule import Rule
 from coverset.conformal.scores import Score, Scorer, log_softmax
 from coverset.errors import InvalidInput
@@ -33,7 +33,7 @@ class Calibration:
         scorer: Scorer,
         scores: Floats,
         labels: Indices,
-        patients: Indices,
+        patients: Indices | None,
         classes: int,
         method: Method = "classwise",
         exclude_hardest: int = 0,
@@ -45,9 +45,10 @@ class Calibration:
             raise InvalidInput("exclude_hardest and guaranteed_classes belong to ccaps. Choose it, or leave them out.")
         self.method, self.score, self.classes = method, scorer.name, classes
         self._scorer = scorer
+        scores = widen_ties(scores)
         ends = np.bincount(labels, minlength=classes).cumsum()
         by_class = np.split(np.argsort(labels.astype(np.min_scalar_type(classes)), kind="stable"), ends[:-1])
-        self._rankings = [Ranking(scores[rows], patients[rows]) for rows in by_class]
+        self._rankings = [Ranking(scores[rows], None if patients is None else patients[rows]) for rows in by_class]
         self._thresholding: Thresholding = Classwise(self._rankings)
         if method == "marginal":
             self._thresholding = Marginal(Ranking(scores, patients))
@@ -115,7 +116,7 @@ def calibrate(
     columns = as_columns(labels, classes, "The labels")
     if len(columns) != rows:
         raise InvalidInput(f"There are {rows} rows of logits but {len(columns)} labels. Give one label for each row.")
-    codes = as_patient_codes(patients, rows)
+    codes = None if patients is None else as_patient_codes(patients, rows)
     scorer = Scorer(score, seed)
     scores = scorer.true_label(array, columns, u)
     return Calibration(scorer, scores, columns, codes, classes, method, exclude_hardest, guaranteed_classes)

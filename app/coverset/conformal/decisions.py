@@ -18,4 +18,5 @@ def decide(in_set: Flags, by_force: Flags) -> Indices:
     """
     sizes = in_set.sum(axis=1)
     has_finding = (in_set & ~by_force).any(axis=1)
-    return np.where(has_finding, 2 + (sizes > 1), sizes > 0)
+    indices: Indices = np.where(has_finding, 2 + (sizes > 1), sizes > 0)
+    return indices

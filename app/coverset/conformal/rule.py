@@ -70,6 +70,7 @@ class Rule:
         self._cutoffs = thresholding.cutoffs(alphas, delta)
         self._thresholds = np.array([np.inf if cut.threshold is None else cut.threshold for cut in self._cutoffs])
         self.always_included: Flags = np.array([cutoff.threshold is None for cutoff in self._cutoffs])
+        self.guaranteed: Flags = np.array([cutoff.guaranteed for cutoff in self._cutoffs])
 
     @cached_property
     def guarantees(self) -> tuple[ClassGuarantee, ...]:
