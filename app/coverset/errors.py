@@ -77,6 +77,10 @@ class Overloaded(Unavailable):
     """Too much work is waiting."""
 
 
+class StoreUnavailable(Unavailable):
+    """The database or the store's disk can't be used."""
+
+
 class DamagedBundle(Unavailable):
     """A model's files can't be loaded."""
 

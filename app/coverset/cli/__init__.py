@@ -1,0 +1,35 @@
+"""The command line. Commands import what is heavy only when they run, so that `--help` is quick."""
+
+import sys
+
+import typer
+from pydantic import ValidationError
+
+from coverset.cli import keys
+from coverset.cli.calibrate import activate, calibrate
+from coverset.cli.evaluate import evaluate
+from coverset.cli.importing import import_model
+from coverset.cli.operate import backup, openapi, serve
+from coverset.cli.output import print_error
+from coverset.cli.predict import predict
+from coverset.cli.train import train
+from coverset.errors import CoversetError
+
+app = typer.Typer(
+    help="Sets of diagnoses for pathology images, with a coverage guarantee for every class.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (serve, predict, calibrate, activate, evaluate, train, backup, openapi):
+    app.command()(command)
+app.command("import")(import_model)
+app.add_typer(keys.app, name="keys")
+
+
+def main() -> None:
+    try:
+        app()
+    except (CoversetError, ValidationError, OSError) as error:
+        print_error(error)
+        sys.exit(1)

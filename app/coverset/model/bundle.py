@@ -100,4 +100,6 @@ class Bundle:
 
 def damaged(name: str, error: Exception) -> DamagedBundle:
     cause = error.strerror if isinstance(error, OSError) else f"{type(error).__name__}: {error}"[:200]
-    return DamagedBundle(f"The bundle of model '{name}' can't be loaded ({cause}). Restore its folder or make it again.")
+    return DamagedBundle(
+        f"The bundle of model '{name}' can't be loaded ({cause}). Restore its folder or make it again."
+    )

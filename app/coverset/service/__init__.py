@@ -1,0 +1,1 @@
+"""The use cases, which the API and the command line share."""

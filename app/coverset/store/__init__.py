@@ -1,0 +1,1 @@
+"""What Coverset keeps: tables, migrations, queries and the files of jobs."""

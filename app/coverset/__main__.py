@@ -1,0 +1,3 @@
+from coverset.cli import main
+
+main()

@@ -1,0 +1,44 @@
+"""Builds the application."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from anyio import CapacityLimiter
+from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
+
+from coverset import __version__
+from coverset.api import problems
+from coverset.api.observing import Observing
+from coverset.api.routes import calibrations, health, jobs, models, predictions
+from coverset.service.hub import Service
+
+
+def create_app(service: Service | None) -> FastAPI:
+    """Without a service, the application is good only for its schema."""
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
+        assert service is not None
+        # Predictions get threads of their own, so that a flood of them leaves the other routes theirs.
+        yield {"service": service, "image_threads": CapacityLimiter(service.settings.max_queued_images)}
+
+    app = FastAPIOffline(
+        title="Coverset",
+        summary="Sets of diagnoses for pathology images, with a coverage guarantee for every class.",
+        version=__version__,
+        lifespan=lifespan,
+        redoc_url=None,
+        swagger_ui_parameters={"validatorUrl": None},
+        generate_unique_id_function=lambda route: route.name,
+        redirect_slashes=False,
+        # FastAPI's own telemetry would hand exceptions' messages to any exporter in the process.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    app.add_middleware(Observing)
+    problems.install(app)
+    for resource in (predictions, models, calibrations, jobs):
+        app.include_router(resource.router, prefix="/v1", responses=problems.responses(401, 403, 404, 422, 500, 503))
+    app.include_router(health.router)
+    return app

@@ -1,0 +1,71 @@
+"""What routes ask for. All of it is settled before a request's body is read."""
+
+from collections.abc import AsyncIterator, Iterator
+from typing import Annotated
+
+from fastapi import Depends, Path, Query, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+
+from coverset.api.loopback import require_local
+from coverset.service.access import OWNER, Caller
+from coverset.service.hub import Service
+from coverset.service.options import PredictionOptions
+from coverset.service.predicting import Order
+from coverset.service.served import ServedModel
+from coverset.store.uploads import Upload
+
+_bearer = HTTPBearer(scheme_name="key", description="From `coverset keys create`.", auto_error=False)
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.state.service
+    return service
+
+
+TheService = Annotated[Service, Depends(_service)]
+ModelName = Annotated[str, Path(examples=["blood-cells"])]
+Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
+
+
+def identify(request: Request, credentials: Credentials) -> Caller:
+    caller: Caller | None = request.state.service.access.identify(credentials and credentials.credentials)
+    if caller is None:
+        require_local(request)
+    return caller or OWNER
+
+
+AnyCaller = Annotated[Caller, Depends(identify)]
+
+
+async def _admin(caller: AnyCaller) -> Caller:
+    caller.require_admin()
+    return caller
+
+
+def _model(service: TheService, caller: AnyCaller, model: ModelName) -> ServedModel:
+    return service.models.get(model)
+
+
+def _order(
+    request: Request, credentials: Credentials, model: ModelName, options: Annotated[PredictionOptions, Query()]
+) -> Order:
+    # Called directly, since each nested dependency would cost the busiest route another change of thread.
+    caller = identify(request, credentials)
+    return Order.of(request.state.service.models.get(model), options, caller)
+
+
+async def _image_place(service: TheService) -> AsyncIterator[None]:
+    with service.image_places.take():
+        yield
+
+
+def _upload(service: TheService, caller: AnyCaller) -> Iterator[Upload]:
+    with service.upload_places.take(), service.jobs.new_upload() as upload:
+        yield upload
+
+
+Admin = Annotated[Caller, Depends(_admin)]
+TheModel = Annotated[ServedModel, Depends(_model)]
+TheOrder = Annotated[Order, Depends(_order)]
+NewUpload = Annotated[Upload, Depends(_upload, scope="function")]
+IMAGE_PLACE = Depends(_image_place, scope="function")

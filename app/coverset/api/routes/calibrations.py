@@ -1,0 +1,68 @@
+"""A model's calibrations."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import HTMLResponse
+
+from coverset.api.dependencies import Admin, NewUpload, TheModel, TheService
+from coverset.api.forms import FileField, Form
+from coverset.api.problems import responses
+from coverset.evaluation import Evaluation, to_html
+from coverset.service.answers import Calibration, Job
+from coverset.service.options import CalibrationOptions
+
+router = APIRouter(prefix="/models/{model}/calibrations", tags=["calibrations"])
+
+_FORM = Form(
+    "CalibrationForm",
+    CalibrationOptions,
+    {
+        "archive": FileField("A ZIP or tar: class/file, class/patient/file, or images and a table."),
+        "images": FileField("Or image files, named as in the table.", repeated=True),
+        "labels": FileField("A table (CSV, TSV or XLSX) of file, label and patient."),
+    },
+    ("archive", "images"),
+    "max_calibration_bytes",
+)
+_REPORT_POLICY = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:"}
+
+
+@router.post("", status_code=202, openapi_extra=_FORM.openapi(), responses=responses(408, 413))
+async def calibrate(
+    request: Request, response: Response, service: TheService, admin: Admin, served: TheModel, upload: NewUpload
+) -> Job:
+    """Calibrate on labelled images that the model has never seen. The job's result is the calibration."""
+    await run_in_threadpool(service.jobs.require_room)
+    options = await _FORM.receive(request, service, upload)
+    job = await run_in_threadpool(service.submit_calibration, served, upload, options, admin)
+    response.headers["Location"] = request.url_for("get_job", id=job.id).path
+    return job
+
+
+@router.get("")
+def list_calibrations(service: TheService, served: TheModel) -> list[Calibration]:
+    """Newest first."""
+    return service.calibrations.newest_first(served)
+
+
+@router.get("/{id}")
+def get_calibration(service: TheService, served: TheModel, id: str) -> Calibration:
+    """A calibration never changes, apart from whether it is active."""
+    return service.calibrations.get(served, id)
+
+
+@router.get("/{id}/report", response_model=Evaluation, responses={200: {"content": {"text/html": {}}}})
+def get_report(
+    service: TheService, served: TheModel, id: str, format: Annotated[Literal["html", "json"], Query()] = "html"
+) -> Evaluation | Response:
+    """What to expect on new patients, from repeated splits of the calibration's data."""
+    report = service.calibrations.report(served, id)
+    return report if format == "json" else HTMLResponse(to_html(report), headers=_REPORT_POLICY)
+
+
+@router.post("/{id}/activate", responses=responses(409))
+def activate(service: TheService, admin: Admin, served: TheModel, id: str) -> Calibration:
+    """Answer from this calibration from now on. Activating an older one is the rollback."""
+    return service.calibrations.activate(served, id, admin)

@@ -1,0 +1,36 @@
+"""Probes and metrics."""
+
+from typing import Literal
+
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from pydantic import BaseModel
+
+from coverset.api.dependencies import AnyCaller, TheService
+from coverset.api.problems import responses
+from coverset.service.answers import Readiness
+
+router = APIRouter(tags=["health"])
+
+
+class Liveness(BaseModel):
+    status: Literal["live"]
+
+
+@router.get("/health/live")
+async def live() -> Liveness:
+    """Answers while the process runs."""
+    return Liveness(status="live")
+
+
+@router.get("/health/ready", responses=responses(503))
+def ready(service: TheService) -> Readiness:
+    """Answers 200 when the store can be used and a model can run."""
+    return service.readiness()
+
+
+@router.get("/metrics", response_class=PlainTextResponse, responses=responses(401, 403, 503))
+def metrics(service: TheService, caller: AnyCaller) -> Response:
+    """Prometheus metrics."""
+    return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)

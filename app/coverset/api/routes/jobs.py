@@ -1,0 +1,34 @@
+"""Work that outlasts its request."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from coverset.api.dependencies import AnyCaller, TheService
+from coverset.api.problems import responses
+from coverset.service.answers import Job
+
+router = APIRouter(prefix="/jobs", tags=["jobs"])
+
+
+@router.get("")
+def list_jobs(
+    service: TheService,
+    caller: AnyCaller,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    offset: Annotated[int, Query(ge=0, lt=2**31)] = 0,
+) -> list[Job]:
+    """Newest first."""
+    return service.jobs.newest_first(limit, offset)
+
+
+@router.get("/{id}")
+def get_job(service: TheService, caller: AnyCaller, id: str) -> Job:
+    """Poll this until the status is `succeeded`, `failed` or `cancelled`."""
+    return service.jobs.get(id, caller)
+
+
+@router.post("/{id}/cancel", responses=responses(409))
+def cancel_job(service: TheService, caller: AnyCaller, id: str) -> Job:
+    """Stop a job and delete its upload. Another key's job needs an admin."""
+    return service.jobs.cancel(id, caller)

@@ -1,0 +1,93 @@
+"""`coverset calibrate`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from coverset.cli.arguments import ALLOW_EMPTY, AsJson, Confidence, Coverage, ModelName
+from coverset.cli.output import print_table, progress_bar, say
+from coverset.conformal import Method, Score
+
+if TYPE_CHECKING:
+    from coverset.service.answers import Calibration
+
+
+def calibrate(
+    data: Annotated[Path, typer.Argument(exists=True, help="A labelled folder or archive.")],
+    model: ModelName,
+    labels: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="A table of labels.")] = None,
+    unit: Annotated[
+        Literal["patient", "image"] | None, typer.Option(help="'image' assumes one image from each patient.")
+    ] = None,
+    coverage: Coverage = None,
+    method: Method = "classwise",
+    score: Score = "lac",
+    confidence: Confidence = None,
+    exclude_hardest: Annotated[int, typer.Option(help="For ccaps: how many of the hardest classes to leave out.")] = 0,
+    guaranteed_classes: Annotated[list[str] | None, typer.Option(help="For ccaps: a class that counts.")] = None,
+    allow_empty: Annotated[bool, ALLOW_EMPTY] = True,
+    activate: Annotated[bool | None, typer.Option(help="By default, unless it is weaker than the active one.")] = None,
+    reference: Annotated[bool, typer.Option("--reference", help="Write it into the bundle, not the store.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Set a model's thresholds from labelled images that it has never seen."""
+    from coverset.service.hub import open_service
+    from coverset.service.options import CalibrationOptions
+
+    options = CalibrationOptions(
+        unit=unit,
+        coverage=coverage or [],
+        method=method,
+        score=score,
+        confidence=confidence,
+        exclude_hardest=exclude_hardest,
+        guaranteed_classes=guaranteed_classes or [],
+        allow_empty=allow_empty,
+        activate=activate,
+    )
+    with open_service() as service, progress_bar("Calibrating") as progress:
+        served = service.models.get(model)
+        if reference:
+            service.calibrations.write_reference(served, data, labels, options, progress)
+            served = service.models.get(model)
+            calibration = service.calibrations.get(served, served.reference_id or "")
+        else:
+            calibration = service.calibrations.from_path(served, data, labels, options, progress)
+    if as_json:
+        print(calibration.model_dump_json(indent=2))
+    else:
+        _show(calibration)
+
+
+def _show(calibration: "Calibration") -> None:
+    state = "active" if calibration.active else "stored, but not active"
+    say(f"Calibration {calibration.id} is {state}.")
+    say(f"{calibration.images} images, by {calibration.unit}; {calibration.duplicates} repeats were counted once.")
+    print_table(
+        ["class", "coverage", "lower bound", "patients", "images", "threshold"],
+        (
+            (
+                each.label,
+                f"{each.guarantee.coverage:.1%}" if each.guarantee.guaranteed else "no guarantee",
+                f"{each.guarantee.lower_bound:.1%}",
+                each.guarantee.patients,
+                each.guarantee.images,
+                "always included" if each.guarantee.always_included else f"{each.threshold or 0:.4g}",
+            )
+            for each in calibration.classes
+        ),
+    )
+    for note in [*calibration.notes, *calibration.held_back]:
+        say(note)
+    if calibration.held_back:
+        say(f"To use it all the same: coverset activate {calibration.id} --model {calibration.model}")
+
+
+def activate(id: Annotated[str, typer.Argument(help="The calibration's id.")], model: ModelName) -> None:
+    """Answer from a stored calibration from now on. Activating an older one is the rollback."""
+    from coverset.service.access import OWNER
+    from coverset.service.hub import open_service
+
+    with open_service(existing=True) as service:
+        _show(service.calibrations.activate(service.models.get(model), id, OWNER))

@@ -1,0 +1,68 @@
+"""An engine behind a batcher, such that no image's output depends on what shares its batch."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from coverset.errors import ModelFailure
+from coverset.images import Pixels, Preprocessing
+from coverset.model.batching import Batcher
+from coverset.model.engine import Engine, Logits
+
+
+class Runner:
+    def __init__(self, engine: Engine, preprocessing: Preprocessing, on_batch: Callable[[int], None]) -> None:
+        self._engine = engine
+        self._on_batch = on_batch
+        shape = (max(engine.batch_sizes), preprocessing.height, preprocessing.width, 3)
+        self._noise = np.random.default_rng(0).integers(0, 256, shape, dtype=np.uint8)
+        self._sizes = _agreeing_sizes(engine, self._noise)
+        self._batcher = Batcher(self._run, self._sizes[-1], engine.streams)
+        self._failed = False
+
+    @property
+    def appetite(self) -> int:
+        """How many images must be in flight to keep the engine busy."""
+        return self._sizes[-1] * (self._engine.streams + 1)
+
+    def logits(self, pixels: Pixels, *, bulk: bool = False) -> Logits:
+        logits = self._batcher(pixels, bulk=bulk)
+        if not np.isfinite(logits).all():
+            raise ModelFailure("The model's output is not a number, so there is no set. Check the bundle's weights.")
+        return logits
+
+    def is_healthy(self) -> bool:
+        """After a failed batch, try another, since a service that is not ready gets no traffic to recover with."""
+        if self._failed:
+            try:
+                self.logits(self._noise[0])
+            except ModelFailure:
+                return False
+        return True
+
+    def _run(self, images: list[Pixels]) -> Sequence[Logits]:
+        size = next(size for size in self._sizes if size >= len(images))
+        try:
+            logits = self._engine.run(np.stack(images + images[:1] * (size - len(images))))
+        except Exception as error:
+            self._failed = True
+            raise ModelFailure("The engine failed on a batch. Try again, and see the log if it goes on.") from error
+        self._failed = False
+        self._on_batch(len(images))
+        return list(logits[: len(images)])
+
+
+def _agreeing_sizes(engine: Engine, noise: Pixels) -> list[int]:
+    """Keep the batch sizes that give the same bits as the largest, wherever an image stands in the batch.
+
+    Libraries choose kernels by shape, and kernels round differently.
+    """
+    sizes = sorted(engine.batch_sizes)
+    while len(sizes) > 1:
+        images = noise[: sizes[-1]]
+        expected = engine.run(images)[::-1]
+        agreeing = [size for size in sizes if np.array_equal(engine.run(images[::-1][:size].copy()), expected[:size])]
+        if sizes[-1] in agreeing:
+            return agreeing
+        sizes.pop()
+    return sizes

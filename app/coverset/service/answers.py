@@ -1,0 +1,139 @@
+"""What the service answers with, through every door."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from coverset.conformal import Decision, Method, Score
+from coverset.service.options import Unit
+from coverset.service.problems import Problem
+
+Source = Literal["reference", "uploaded"]
+JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+
+
+class Guarantee(BaseModel):
+    coverage: float = Field(description="The share of this class's images whose set should hold it.", examples=[0.95])
+    guaranteed: bool = Field(description="Whether the method promises that coverage for this class.")
+    approximate: bool = Field(description="The calibration data chose the classes that count, so it is not exact.")
+    lower_bound: float = Field(description="A 95% lower bound on this calibration's coverage.", examples=[0.88])
+    patients: int = Field(description="Calibration patients with this class. By image, each image counts as one.")
+    images: int
+    always_included: bool = Field(description="There are too few patients, so the class is in every set.")
+    patients_needed: int = Field(description="How many more patients would end that.")
+
+
+class ClassThreshold(BaseModel):
+    label: str = Field(examples=["idc"])
+    threshold: float | None = Field(description="With `lac`, the least probability that admits the class.")
+    guarantee: Guarantee
+
+
+class ClassResult(ClassThreshold):
+    in_set: bool
+    added: bool = Field(description="In the set only because `allow_empty` is false, which is no finding.")
+    probability: float = Field(examples=[0.93])
+    p_value: float = Field(examples=[0.61])
+
+
+class CalibrationUsed(BaseModel):
+    id: str
+    method: Method
+    score: Score
+    unit: Unit
+    confidence: float | None
+    source: Source = Field(description="A `reference` calibration speaks only for images like the model's own data.")
+
+
+class Prediction(BaseModel):
+    id: str
+    model: str = Field(examples=["breast-idc"])
+    prediction_set: list[str] = Field(examples=[["idc"]])
+    decision: Decision
+    classes: list[ClassResult] = Field(description="Every class, in the model's order.")
+    calibration: CalibrationUsed
+    notes: list[str] = Field(description="What to know before relying on this answer, in plain words.")
+
+
+class RecordedPrediction(Prediction):
+    created_at: datetime
+    image_hash: str = Field(description="SHA-256 of the decoded pixels.")
+    key_id: str | None
+
+
+class BatchItem(BaseModel):
+    """Has either a prediction or an error."""
+
+    filename: str
+    prediction: Prediction | None = Field(default=None, exclude_if=lambda value: value is None)
+    error: Problem | None = Field(default=None, exclude_if=lambda value: value is None)
+
+
+class Batch(BaseModel):
+    results: list[BatchItem]
+
+
+class CalibrationSummary(BaseModel):
+    """The part of a calibration that is stored as JSON."""
+
+    method: Method
+    score: Score
+    unit: Unit
+    confidence: float | None
+    exclude_hardest: int
+    guaranteed_classes: list[str]
+    allow_empty: bool
+    images: int
+    patients: int | None
+    duplicates: int = Field(description="Repeats of an image, each counted once.")
+    engine: str = Field(description="The engine whose outputs gave the thresholds shown.")
+    classes: list[ClassThreshold]
+    notes: list[str]
+    held_back: list[str] = Field([], description="Why it was not activated when it was made.")
+
+
+class Activation(BaseModel):
+    created_at: datetime
+    key_id: str | None
+
+
+class Calibration(CalibrationSummary):
+    id: str
+    model: str
+    source: Source
+    fingerprint: str
+    created_at: datetime
+    key_id: str | None
+    active: bool
+    activations: list[Activation]
+
+
+class Model(BaseModel):
+    name: str = Field(examples=["breast-idc"])
+    status: Literal["ready", "not_calibrated", "damaged"]
+    problem: str | None = Field(None, description="Why it is not ready, and what to do.")
+    classes: list[str] = []
+    architecture: str | None = None
+    input_size: list[int] = Field([], description="Channels, height and width.", examples=[[3, 224, 224]])
+    fingerprint: str | None = None
+    engine: str | None = None
+    calibration: Calibration | None = Field(None, description="The active one.")
+
+
+class Job(BaseModel):
+    id: str
+    kind: Literal["calibration"]
+    model: str
+    status: JobStatus
+    progress: float = Field(description="From 0 to 1.")
+    created_at: datetime
+    finished_at: datetime | None
+    key_id: str | None
+    result: Calibration | None
+    error: Problem | None
+
+
+class Readiness(BaseModel):
+    status: Literal["ready"]
+    damaged_models: int

@@ -1,0 +1,174 @@
+"""Making, listing and activating calibrations."""
+
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from sqlalchemy import Connection, RowMapping
+
+from coverset import conformal
+from coverset.errors import Conflict, InvalidInput, NotCalibrated
+from coverset.images import LabelledSet, Limits, open_files, read_labelled
+from coverset.model.evidence import REFERENCE_FILE
+from coverset.service import scoring, thresholds
+from coverset.service.access import Caller
+from coverset.service.answers import Calibration
+from coverset.service.options import CalibrationOptions
+from coverset.service.scoring import OnProgress, Scored
+from coverset.service.served import ServedModel, no_such_calibration
+from coverset.store import calibrations
+from coverset.store.durable import write_private
+from coverset.store.home import Store
+from coverset.store.uploads import Upload
+
+if TYPE_CHECKING:
+    from coverset.evaluation import Evaluation
+
+Save = Callable[[Connection], Calibration]
+
+
+class Calibrations:
+    def __init__(self, store: Store, limits: Limits) -> None:
+        self._store = store
+        self._limits = limits
+
+    @contextmanager
+    def open_upload(self, model: ServedModel, upload: Upload) -> Iterator[LabelledSet]:
+        with ExitStack() as stack:
+            files = upload.files("images")
+            if upload.files("archive"):
+                files = stack.enter_context(open_files(upload.path("archive"), self._limits, scratch=upload.folder))
+            yield read_labelled(files, next(iter(upload.files("labels")), None), model.classes, self._limits)
+
+    def check(self, model: ServedModel, labelled: LabelledSet, options: CalibrationOptions) -> None:
+        """Raise whatever can be known to fail without decoding an image."""
+        scoring.resolve_unit(labelled, options.unit)
+        count = len(model.classes)
+        conformal.calibrate(
+            np.eye(count),
+            np.arange(count),
+            method=options.method,
+            exclude_hardest=options.exclude_hardest,
+            guaranteed_classes=thresholds.guaranteed_indices(options, model.classes),
+        ).rule(thresholds.asked_coverage(options, model.classes), options.confidence)
+
+    def prepare(
+        self,
+        model: ServedModel,
+        labelled: LabelledSet,
+        options: CalibrationOptions,
+        key_id: str | None,
+        progress: OnProgress,
+    ) -> Save:
+        """Do the long work, and return the step that stores and activates it inside the caller's transaction."""
+        engines = model.pipeline.calibrating_engines
+        scored = self._score(model, engines, labelled, options, progress)
+        summary = thresholds.summarise(scored, engines[0], model.classes, options)
+        unusable = _unusable_active(model, self._store)
+
+        def save(connection: Connection) -> Calibration:
+            id, held_back = uuid.uuid4().hex, []
+            active = calibrations.active_upload(connection, model.name)
+            if options.activate is None and active not in (None, unusable):
+                held_back = thresholds.weakenings(self._describe(connection, model, active), summary)
+            stored = summary.model_copy(update={"held_back": held_back})
+            model.add_calibration(connection, id, "uploaded", stored, scored.evidence, key_id)
+            if options.activate is not False and not held_back:
+                calibrations.activate(connection, model.name, id, key_id)
+            return self._describe(connection, model, id)
+
+        return save
+
+    def from_path(
+        self, model: ServedModel, data: Path, table: Path | None, options: CalibrationOptions, progress: OnProgress
+    ) -> Calibration:
+        with scoring.open_labelled(data, table, model.classes, self._limits) as labelled:
+            save = self.prepare(model, labelled, options, None, progress)
+        with self._store.database.write() as connection:
+            return save(connection)
+
+    def write_reference(
+        self, model: ServedModel, data: Path, table: Path | None, options: CalibrationOptions, progress: OnProgress
+    ) -> None:
+        """Put a calibration for every engine here into the bundle, so that it serves wherever it is copied."""
+        if options != CalibrationOptions(unit=options.unit):
+            raise InvalidInput("A reference calibration uses the default method and coverage. Give only its unit.")
+        with scoring.open_labelled(data, table, model.classes, self._limits) as labelled:
+            scored = self._score(model, model.pipeline.engines, labelled, options, progress)
+        path = model.bundle.path / REFERENCE_FILE
+        write_private(path, scored.evidence.to_bytes())
+        path.chmod(0o644)
+
+    def _score(
+        self,
+        model: ServedModel,
+        engines: list[str],
+        labelled: LabelledSet,
+        options: CalibrationOptions,
+        progress: OnProgress,
+    ) -> Scored:
+        self.check(model, labelled, options)
+        unit = scoring.resolve_unit(labelled, options.unit)
+        return scoring.score(model.pipeline, engines, labelled, unit, self._limits, progress)
+
+    def get(self, model: ServedModel, id: str) -> Calibration:
+        with self._store.database.read() as connection:
+            return self._describe(connection, model, id)
+
+    def newest_first(self, model: ServedModel) -> list[Calibration]:
+        with self._store.database.read() as connection:
+            return [_from_row(connection, model, row) for row in calibrations.newest_first(connection, model.name)]
+
+    def activate(self, model: ServedModel, id: str, caller: Caller) -> Calibration:
+        if self.get(model, id).source == "reference" and id != model.reference_id:
+            raise Conflict("The model's bundle no longer has this reference calibration. Activate its present one.")
+        model.bound(id)
+        with self._store.database.write() as connection:
+            calibrations.activate(connection, model.name, id, caller.key_id)
+            return self._describe(connection, model, id)
+
+    def report(self, model: ServedModel, id: str) -> "Evaluation":
+        from coverset.evaluation import Outputs, calibration_report
+
+        _, summary, evidence = model.stored(id)
+        classes = tuple(each.label for each in summary.classes)
+        coverage = [each.guarantee.coverage for each in summary.classes]
+        logits = evidence.outputs[summary.engine].images
+        return calibration_report(
+            Outputs(logits, evidence.labels, evidence.patients, classes),
+            title=f"{model.name}: calibration {id}",
+            method=summary.method,
+            score=summary.score,
+            coverage=coverage,
+            confidence=summary.confidence,
+            exclude_hardest=summary.exclude_hardest,
+            guaranteed_classes=thresholds.guaranteed_indices(summary, classes),
+            guarantees=thresholds.fit(evidence, logits, classes, summary).rule(coverage, summary.confidence).guarantees,
+        )
+
+    def _describe(self, connection: Connection, model: ServedModel, id: str) -> Calibration:
+        row = calibrations.find(connection, model.name, id)
+        if row is None:
+            raise no_such_calibration(model.name)
+        return _from_row(connection, model, row)
+
+
+def _from_row(connection: Connection, model: ServedModel, row: RowMapping) -> Calibration:
+    activations = calibrations.activations_of(connection, row["id"])
+    active = row["id"] == model.active_id(connection)
+    return Calibration.model_validate({**row["summary"], **row, "active": active, "activations": activations})
+
+
+def _unusable_active(model: ServedModel, store: Store) -> str | None:
+    """The active calibration's id if it can't serve, since anything is then better."""
+    with store.database.read() as connection:
+        active = calibrations.active_upload(connection, model.name)
+    try:
+        if active:
+            model.bound(active)
+    except NotCalibrated:
+        return active
+    return None

@@ -1,0 +1,38 @@
+"""Results as streams of CSV or JSON. In CSV, users' text stays text."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator, Sequence
+
+from coverset.service.answers import BatchItem
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+def csv_line(cells: Iterable[object]) -> str:
+    line = io.StringIO()
+    csv.writer(line).writerow(f"'{cell}" if _is_formula(cell) else cell for cell in cells)
+    return line.getvalue()
+
+
+def _is_formula(cell: object) -> bool:
+    return isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
+
+
+def batch_csv(items: Iterable[BatchItem], classes: Sequence[str]) -> Iterator[str]:
+    numbers = [f"{kind}_{label}" for kind in ("prob", "p_value") for label in classes]
+    yield csv_line(["filename", "decision", "prediction_set", *numbers, "id", "calibration", "error"])
+    for item in items:
+        if found := item.prediction:
+            values = [*(each.probability for each in found.classes), *(each.p_value for each in found.classes)]
+            labels = "|".join(found.prediction_set)
+            yield csv_line([item.filename, found.decision, labels, *values, found.id, found.calibration.id, ""])
+        elif item.error:
+            yield csv_line([item.filename, *[""] * (len(numbers) + 4), item.error.detail])
+
+
+def batch_json(items: Iterable[BatchItem]) -> Iterator[str]:
+    yield '{"results":['
+    for index, item in enumerate(items):
+        yield "," * (index > 0) + item.model_dump_json()
+    yield "]}\n"

@@ -1,0 +1,135 @@
+"""Wires the use cases to one store and one folder of models."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+
+import structlog
+
+from coverset.errors import DamagedBundle, NotCalibrated, NotFound, StoreUnavailable, Unavailable
+from coverset.service.access import Access, Caller
+from coverset.service.admission import Places, require_disk
+from coverset.service.answers import Job, Model, Readiness
+from coverset.service.calibrating import Calibrations, Save
+from coverset.service.catalog import Catalog
+from coverset.service.jobs import Jobs
+from coverset.service.logs import configure_logs
+from coverset.service.metrics import Metrics
+from coverset.service.options import CalibrationOptions
+from coverset.service.predicting import Predictions
+from coverset.service.problems import problem_from
+from coverset.service.served import ServedModel
+from coverset.service.settings import Settings
+from coverset.service.worker import Attempt, Worker
+from coverset.store.home import SECRET_FILE, Store
+from coverset.store.uploads import Upload
+
+log = structlog.get_logger()
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.store = store = Store(settings.store)
+        self.metrics = Metrics()
+        self.access = Access(store)
+        self.models = Catalog(settings.model_folders, partial(ServedModel, store=store, metrics=self.metrics))
+        self.predictions = Predictions(store, settings.limits, self.metrics)
+        self.calibrations = Calibrations(store, settings.limits)
+        self._worker = Worker(store, {"calibration": self._run_calibration})
+        self.jobs = Jobs(store, self._worker, settings.max_queued_jobs)
+        self.image_places = Places(settings.max_queued_images, "COVERSET_MAX_QUEUED_IMAGES")
+        self.upload_places = Places(settings.max_queued_uploads, "COVERSET_MAX_QUEUED_UPLOADS")
+        self._warming = threading.Thread(target=self._warm_up, name="warm-up", daemon=True)
+        self.metrics.queued.labels("images").set_function(lambda: self.image_places.taken)
+        self.metrics.queued.labels("uploads").set_function(lambda: self.upload_places.taken)
+        self.metrics.queued.labels("jobs").set_function(self._count_jobs)
+
+    def start(self) -> None:
+        """Load the models and run jobs, both in the background."""
+        self._warming.start()
+        self._worker.start()
+
+    def close(self) -> None:
+        self._worker.stop(self.settings.shutdown_seconds)
+        if self._warming.is_alive():
+            self._warming.join()
+        self.store.close()
+
+    def describe_model(self, name: str) -> Model:
+        try:
+            model = self.models.get(name)
+            config = model.bundle.config
+            described = Model(
+                name=name,
+                status="ready",
+                classes=list(config.classes),
+                architecture=config.architecture,
+                input_size=[3, config.preprocessing.height, config.preprocessing.width],
+                fingerprint=model.bundle.fingerprint,
+            )
+            try:
+                active = model.active()
+                described.engine, described.calibration = active.engine, self.calibrations.get(model, active.id)
+            except NotCalibrated as error:
+                described.status, described.problem = "not_calibrated", str(error)
+        except DamagedBundle as error:
+            return Model(name=name, status="damaged", problem=str(error))
+        return described
+
+    def describe_models(self) -> list[Model]:
+        return [self.describe_model(name) for name in self.models.names()]
+
+    def readiness(self) -> Readiness:
+        if self._warming.is_alive():
+            raise Unavailable("The models are still loading. Try again shortly.")
+        self.require_disk(0)
+        self.jobs.count_unfinished()
+        models = self.describe_models()
+        sound = [model.name for model in models if model.status != "damaged"]
+        if not any(self.models.get(name).pipeline.is_healthy() for name in sound):
+            raise Unavailable("No model can run. See /v1/models and the log.")
+        return Readiness(status="ready", damaged_models=len(models) - len(sound))
+
+    def require_disk(self, incoming: int) -> None:
+        require_disk(self.store, incoming, self.settings.min_free_disk)
+
+    def submit_calibration(
+        self, model: ServedModel, upload: Upload, options: CalibrationOptions, caller: Caller
+    ) -> Job:
+        with self.calibrations.open_upload(model, upload) as labelled:
+            self.calibrations.check(model, labelled, options)
+        return self.jobs.accept("calibration", model.name, options, upload, caller)
+
+    def _run_calibration(self, attempt: Attempt) -> Save:
+        model, options = self.models.get(attempt.model), CalibrationOptions(**attempt.options)
+        with self.calibrations.open_upload(model, attempt.upload) as labelled:
+            return self.calibrations.prepare(model, labelled, options, attempt.key_id, attempt.report)
+
+    def _count_jobs(self) -> float:
+        try:
+            return self.jobs.count_unfinished()
+        except StoreUnavailable:
+            return float("nan")
+
+    def _warm_up(self) -> None:
+        for name in self.models.names():
+            try:
+                model = self.describe_model(name)
+            except Exception as error:
+                log.error("model not loaded", model=name, problem=problem_from(error).detail)
+            else:
+                write = log.info if model.status == "ready" else log.warning
+                write("model loaded", model=name, status=model.status, engine=model.engine, problem=model.problem)
+
+
+@contextmanager
+def open_service(*, existing: bool = False) -> Iterator[Service]:
+    """The service as the environment configures it. With `existing`, a new store is not made."""
+    settings = Settings()
+    configure_logs(settings.log_level)
+    if existing and not (settings.store / SECRET_FILE).exists():
+        raise NotFound(f"There is no store in {settings.store}. Set COVERSET_STORE to the service's.")
+    with closing(Service(settings)) as service:
+        yield service

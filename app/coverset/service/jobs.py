@@ -1,0 +1,86 @@
+"""Accepting, showing and cancelling jobs."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pydantic import BaseModel
+from sqlalchemy import Connection, RowMapping
+
+from coverset.errors import Conflict, NotFound
+from coverset.service.access import Caller
+from coverset.service.admission import require_room
+from coverset.service.answers import Job
+from coverset.service.worker import Worker
+from coverset.store import faults, jobs
+from coverset.store.home import Store
+from coverset.store.uploads import Upload
+
+
+class Jobs:
+    def __init__(self, store: Store, worker: Worker, most_queued: int) -> None:
+        self._store = store
+        self._worker = worker
+        self._most_queued = most_queued
+
+    @contextmanager
+    def new_upload(self) -> Iterator[Upload]:
+        """A folder for a request's files, which is removed afterwards unless a job has taken it over."""
+        upload = Upload(self._store.uploads / uuid.uuid4().hex)
+        try:
+            with upload.lock(wait=5):
+                yield upload
+        finally:
+            if upload.handed_over:
+                self._worker.wake(upload.id)
+            else:
+                upload.remove()
+
+    def count_unfinished(self) -> int:
+        with self._store.database.read() as connection:
+            return len(jobs.unfinished(connection))
+
+    def require_room(self) -> None:
+        require_room(self.count_unfinished(), self._most_queued, "COVERSET_MAX_QUEUED_JOBS")
+
+    def accept(self, kind: str, model: str, options: BaseModel, upload: Upload, caller: Caller) -> Job:
+        upload.save()
+        with self._store.database.write() as connection:
+            jobs.add(
+                connection, id=upload.id, kind=kind, model=model, options=options.model_dump(), key_id=caller.key_id
+            )
+            job = self._find(connection, upload.id, caller)
+        upload.handed_over = True
+        return job
+
+    def get(self, id: str, caller: Caller) -> Job:
+        with self._store.database.read() as connection:
+            return self._find(connection, id, caller)
+
+    def newest_first(self, limit: int, offset: int) -> list[Job]:
+        """Without their lists of faulty rows, which can be long."""
+        with self._store.database.read() as connection:
+            return [Job.model_validate(row) for row in jobs.newest_first(connection, limit, offset)]
+
+    def cancel(self, id: str, caller: Caller) -> Job:
+        with self._store.database.write() as connection:
+            jobs.cancel(connection, id)
+            job = self._find(connection, id, caller)
+            if job.key_id != caller.key_id:
+                caller.require_admin()
+        if job.status != "cancelled":
+            raise Conflict(f"The job has already {job.status}, so there is nothing to cancel.")
+        upload = Upload(self._store.uploads / job.id)
+        with upload.lock() as idle:
+            if idle:
+                upload.remove()
+        return job
+
+    def _find(self, connection: Connection, id: str, caller: Caller) -> Job:
+        row: RowMapping | None = jobs.find(connection, id)
+        if row is None:
+            raise NotFound("No job has that id. /v1/jobs lists them.")
+        job = Job.model_validate(row)
+        if job.error and caller.role == "admin":
+            job.error.faults = faults.load(self._store.faults, job.id)
+        return job

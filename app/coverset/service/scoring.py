@@ -1,0 +1,125 @@
+"""Runs a model over a labelled data set, for a calibration or an evaluation."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from coverset.errors import InvalidInput
+from coverset.images import (
+    File,
+    LabelledImage,
+    LabelledScan,
+    LabelledSet,
+    Limits,
+    PreparedImage,
+    map_ahead,
+    open_files,
+    read_labelled,
+)
+from coverset.images.synthetic import control_files
+from coverset.model.bundle import Bundle
+from coverset.model.engine import Logits
+from coverset.model.evidence import EngineOutputs, Evidence, uniform
+from coverset.model.pipeline import Pipeline
+from coverset.model.seen import Seen
+from coverset.service.catalog import bundle_path
+from coverset.service.options import Unit
+from coverset.service.settings import Settings
+
+if TYPE_CHECKING:
+    from coverset.evaluation import Outputs
+
+OnProgress = Callable[[int, int], None]
+
+
+@dataclass(frozen=True)
+class Scored:
+    evidence: Evidence
+    duplicates: int
+    notes: list[str]
+
+
+def resolve_unit(labelled: LabelledSet, asked: Unit | None) -> Unit:
+    if asked != "image" and not labelled.has_patients:
+        raise InvalidInput(
+            "The images have no patient ids. Add them (a 'patient' column, or class/patient/file folders), or choose "
+            "unit=image. That assumes that no two images come from one patient: if some do, coverage on new "
+            "patients can fall short."
+        )
+    return asked or "patient"
+
+
+def score(
+    pipeline: Pipeline, engines: Sequence[str], labelled: LabelledSet, unit: Unit, limits: Limits, progress: OnProgress
+) -> Scored:
+    bundle = pipeline.bundle
+    seen = Seen.load(bundle.path)
+    runners = [pipeline.runner(engine) for engine in engines]
+
+    def refuse(image: LabelledImage, prepared: PreparedImage) -> str | None:
+        if seen and seen.has_image(prepared.digest):
+            return "the model was trained or validated on this image"
+        if seen and image.patient is not None and seen.has_patient(image.patient):
+            return "the model was trained or validated on this patient"
+        return None
+
+    def run(item: tuple[LabelledImage, PreparedImage]) -> tuple[bytes, LabelledImage, Logits]:
+        image, prepared = item
+        return prepared.digest, image, np.stack([runner.logits(prepared.pixels, bulk=True) for runner in runners])
+
+    scan = LabelledScan(labelled, bundle.config.preprocessing, limits, refuse=refuse, on_progress=progress)
+    rows = map_ahead(run, scan, max(runner.appetite for runner in runners))
+    # Sorted by their pixels' hashes, the same images give the same evidence however they were laid out.
+    digests, images, logits = zip(*sorted(rows, key=lambda row: row[0]), strict=True)
+
+    salt = hashlib.sha256(b"".join(digests)).hexdigest()
+    numbers: dict[str | None, int] = {}
+    patients = np.array([numbers.setdefault(image.patient, len(numbers)) for image in images])
+    controls = list(control_files().values())
+    evidence = Evidence(
+        fingerprint=bundle.fingerprint,
+        labels=np.array([image.label for image in images]),
+        patients=patients if unit == "patient" else None,
+        salt=salt,
+        uniforms=np.array([uniform(salt, digest) for digest in digests]),
+        controls=controls,
+        outputs={
+            engine: EngineOutputs(engine_logits, pipeline.control_logits(engine, controls))
+            for engine, engine_logits in zip(engines, np.stack(logits, axis=1), strict=True)
+        },
+    )
+    return Scored(evidence, scan.duplicates, [*labelled.notes, *_overlap_notes(seen, labelled)])
+
+
+def _overlap_notes(seen: Seen | None, labelled: LabelledSet) -> list[str]:
+    consequence = "If it did, the guarantee doesn't hold."
+    if seen is None:
+        return [f"The model was imported, so whether it trained on these images was not checked. {consequence}"]
+    if not (seen.checks_patients and labelled.has_patients):
+        return [f"Whether the model trained on other images of these patients was not checked. {consequence}"]
+    return []
+
+
+@contextmanager
+def open_labelled(data: Path, table: Path | None, classes: Sequence[str], limits: Limits) -> Iterator[LabelledSet]:
+    with open_files(data, limits) as files:
+        yield read_labelled(files, table and File(table.name, table.stat().st_size, table.read_bytes), classes, limits)
+
+
+def score_path(model: str, data: Path, table: Path | None, unit: Unit | None, on_progress: OnProgress) -> "Outputs":
+    """A model's outputs on a labelled folder or archive, from the engine that serves it."""
+    from coverset.evaluation import Outputs
+
+    settings = Settings()
+    pipeline = Pipeline(Bundle.open(bundle_path(settings.model_folders, model)), settings.store / "cache")
+    classes, engine = pipeline.bundle.config.classes, pipeline.engines[0]
+    with open_labelled(data, table, classes, settings.limits) as labelled:
+        evidence = score(
+            pipeline, [engine], labelled, resolve_unit(labelled, unit), settings.limits, on_progress
+        ).evidence
+    return Outputs(evidence.outputs[engine].images, evidence.labels, evidence.patients, classes)

@@ -1,0 +1,167 @@
+"""A loaded model, and the calibrations that have been bound to its engines."""
+
+import hashlib
+import threading
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from zipfile import BadZipFile
+
+from sqlalchemy import Connection
+
+from coverset import conformal
+from coverset.errors import DamagedBundle, NotCalibrated, NotFound
+from coverset.model.bundle import Bundle, damaged
+from coverset.model.engine import REFERENCE_ENGINE
+from coverset.model.evidence import REFERENCE_FILE, Evidence
+from coverset.model.pipeline import Pipeline
+from coverset.service import thresholds
+from coverset.service.answers import CalibrationSummary, CalibrationUsed, ClassThreshold, Source
+from coverset.service.metrics import Metrics
+from coverset.service.options import CalibrationOptions, PredictionOptions, coverage_by_class
+from coverset.service.scoring import Scored
+from coverset.store import calibrations
+from coverset.store.home import Store
+
+
+@dataclass(frozen=True)
+class Terms:
+    """A calibration at one request's coverage: all that the answers under it have in common."""
+
+    rule: conformal.Rule
+    allow_empty: bool
+    classes: list[ClassThreshold]
+    calibration: CalibrationUsed
+    notes: list[str]
+
+
+class BoundCalibration:
+    """A stored calibration whose control images an engine here has reproduced."""
+
+    def __init__(
+        self, id: str, source: Source, summary: CalibrationSummary, evidence: Evidence, pipeline: Pipeline
+    ) -> None:
+        self.id = id
+        self.engine, outputs = pipeline.match(evidence)
+        self.runner = pipeline.runner(self.engine)
+        self.salt = evidence.salt
+        self._source = source
+        self._summary = summary
+        self._classes = pipeline.bundle.config.classes
+        self._fitted = thresholds.fit(evidence, outputs.images, self._classes, summary)
+        self._terms = lru_cache(64)(self._make_terms)
+
+    def terms(self, options: PredictionOptions) -> Terms:
+        return self._terms(tuple(options.coverage), options.confidence, options.allow_empty)
+
+    def _make_terms(self, asked: tuple[str, ...], confidence: float | None, allow_empty: bool | None) -> Terms:
+        summary = self._summary
+        coverage = coverage_by_class(asked, self._classes, [each.guarantee.coverage for each in summary.classes])
+        confidence = confidence or summary.confidence
+        rule = self._fitted.rule(coverage, confidence)
+        classes = thresholds.describe(rule, self._classes)
+        used = CalibrationUsed(
+            id=self.id,
+            method=summary.method,
+            score=summary.score,
+            unit=summary.unit,
+            confidence=confidence,
+            source=self._source,
+        )
+        notes = thresholds.caveats(classes, summary.unit, self._source)
+        return Terms(rule, summary.allow_empty if allow_empty is None else allow_empty, classes, used, notes)
+
+
+class ServedModel:
+    def __init__(self, path: Path, store: Store, metrics: Metrics) -> None:
+        self.bundle = Bundle.open(path)
+        self.name = self.bundle.name
+        self.classes = self.bundle.config.classes
+        self.pipeline = Pipeline(self.bundle, store.cache, metrics.batch_size.labels(self.name).observe)
+        self._store = store
+        self._binding = threading.Lock()
+        self._bound = lru_cache(4)(self._bind)
+        self.reference_id = self._register_reference()
+
+    def _register_reference(self) -> str | None:
+        """Copy the bundle's own calibration into the store, where predictions can refer to it."""
+        path = self.bundle.path / REFERENCE_FILE
+        if not path.exists():
+            return None
+        try:
+            content = path.read_bytes()
+            evidence = Evidence.from_bytes(content)
+        except (OSError, ValueError, LookupError, EOFError, BadZipFile) as error:
+            raise damaged(self.name, error) from error
+        if evidence.fingerprint != self.bundle.fingerprint:
+            return None
+        id = hashlib.sha256(self.name.encode() + content).hexdigest()[:32]
+        engine = next((name for name in self.pipeline.engines if name in evidence.outputs), REFERENCE_ENGINE)
+        with self._store.database.write() as connection:
+            if calibrations.find(connection, self.name, id) is None:
+                summary = thresholds.summarise(Scored(evidence, 0, []), engine, self.classes, CalibrationOptions())
+                self.add_calibration(connection, id, "reference", summary, evidence, None)
+        return id
+
+    def add_calibration(
+        self,
+        connection: Connection,
+        id: str,
+        source: Source,
+        summary: CalibrationSummary,
+        evidence: Evidence,
+        key_id: str | None,
+    ) -> None:
+        calibrations.add(
+            connection,
+            id=id,
+            model=self.name,
+            source=source,
+            fingerprint=evidence.fingerprint,
+            summary=summary.model_dump(),
+            evidence=evidence.to_bytes(),
+            key_id=key_id,
+        )
+
+    def active_id(self, connection: Connection) -> str | None:
+        return calibrations.active_upload(connection, self.name) or self.reference_id
+
+    def active(self) -> BoundCalibration:
+        """Asks the store each time, so an activation by any process applies to the next request."""
+        with self._store.database.read() as connection:
+            id = self.active_id(connection)
+        if id is None:
+            # Weights that don't load are the first thing to mend.
+            self.pipeline.runner(self.pipeline.engines[0])
+            raise NotCalibrated(
+                f"Model '{self.name}' has no calibration for its present weights. Post labelled images to "
+                f"/v1/models/{self.name}/calibrations, or run `coverset calibrate`."
+            )
+        return self.bound(id)
+
+    def bound(self, id: str) -> BoundCalibration:
+        with self._binding:
+            bound = self._bound(id)
+        if isinstance(bound, NotCalibrated | DamagedBundle):
+            raise type(bound)(str(bound))
+        return bound
+
+    def _bind(self, id: str) -> BoundCalibration | NotCalibrated | DamagedBundle:
+        """A lasting refusal is returned rather than raised, so that it is cached too."""
+        source, summary, evidence = self.stored(id)
+        try:
+            return BoundCalibration(id, source, summary, evidence, self.pipeline)
+        except (NotCalibrated, DamagedBundle) as error:
+            return error
+
+    def stored(self, id: str) -> tuple[Source, CalibrationSummary, Evidence]:
+        with self._store.database.read() as connection:
+            row = calibrations.find(connection, self.name, id)
+            if row is None:
+                raise no_such_calibration(self.name)
+            content = calibrations.evidence(connection, id)
+        return row["source"], CalibrationSummary.model_validate(row["summary"]), Evidence.from_bytes(content)
+
+
+def no_such_calibration(model: str) -> NotFound:
+    return NotFound(f"Model '{model}' has no calibration with that id. /v1/models/{model}/calibrations lists them.")

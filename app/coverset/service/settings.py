@@ -1,0 +1,53 @@
+"""Everything that can be configured. Each field is read from COVERSET_ and its name in capitals."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ByteSize, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from coverset.images import Limits
+
+GIB = 1 << 30
+_IN_WHEEL = Path(__file__).parents[1] / "reference_models"
+PACKAGED = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parents[3] / "models"
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="COVERSET_", env_ignore_empty=True, frozen=True)
+
+    store: Path = Path("calibration_store")
+    models: Path = Path("models")
+    reference_models: bool = True
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    max_image_bytes: ByteSize = ByteSize(Limits.image_bytes)
+    max_batch_bytes: ByteSize = ByteSize(4 * GIB)
+    max_calibration_bytes: ByteSize = ByteSize(32 * GIB)
+    max_table_bytes: ByteSize = ByteSize(Limits.table_bytes)
+    max_unpacked_bytes: ByteSize = ByteSize(Limits.unpacked_bytes)
+    max_pixels: PositiveInt = Limits.pixels
+    max_files: PositiveInt = Limits.files
+    max_rows: PositiveInt = Limits.rows
+
+    max_queued_images: PositiveInt = 256
+    max_queued_uploads: PositiveInt = 16
+    max_queued_jobs: PositiveInt = 64
+    min_free_disk: ByteSize = ByteSize(GIB // 4)
+    upload_pause_seconds: PositiveFloat = 60
+    shutdown_seconds: NonNegativeFloat = 20
+
+    @property
+    def model_folders(self) -> list[Path]:
+        return [self.models, PACKAGED] if self.reference_models else [self.models]
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(
+            image_bytes=self.max_image_bytes,
+            pixels=self.max_pixels,
+            files=self.max_files,
+            unpacked_bytes=self.max_unpacked_bytes,
+            rows=self.max_rows,
+            table_bytes=self.max_table_bytes,
+        )

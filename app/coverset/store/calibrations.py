@@ -1,0 +1,62 @@
+"""Queries on calibrations, which are only ever added, and on their activations."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection, RowMapping, bindparam, select
+
+from coverset.store.tables import activations, calibrations
+
+_WITHOUT_EVIDENCE = select(*(column for column in calibrations.c if column is not calibrations.c.evidence))
+_LAST_ACTIVATED = (
+    select(calibrations.c.id, calibrations.c.source)
+    .join(activations)
+    .where(activations.c.model == bindparam("model"))
+    .order_by(activations.c.id.desc())
+    .limit(1)
+)
+
+
+def add(
+    connection: Connection,
+    *,
+    id: str,
+    model: str,
+    source: str,
+    fingerprint: str,
+    summary: dict[str, Any],
+    evidence: bytes,
+    key_id: str | None,
+) -> None:
+    row = {"id": id, "model": model, "source": source, "fingerprint": fingerprint, "key_id": key_id}
+    connection.execute(calibrations.insert().values(**row, summary=summary, evidence=evidence))
+
+
+def find(connection: Connection, model: str, id: str) -> RowMapping | None:
+    statement = _WITHOUT_EVIDENCE.where(calibrations.c.model == model, calibrations.c.id == id)
+    return connection.execute(statement).mappings().first()
+
+
+def newest_first(connection: Connection, model: str) -> Sequence[RowMapping]:
+    statement = _WITHOUT_EVIDENCE.where(calibrations.c.model == model).order_by(calibrations.c.created_at.desc())
+    return connection.execute(statement).mappings().all()
+
+
+def evidence(connection: Connection, id: str) -> bytes:
+    content: bytes = connection.execute(select(calibrations.c.evidence).where(calibrations.c.id == id)).scalar_one()
+    return content
+
+
+def activate(connection: Connection, model: str, id: str, key_id: str | None) -> None:
+    connection.execute(activations.insert().values(model=model, calibration_id=id, key_id=key_id))
+
+
+def active_upload(connection: Connection, model: str) -> str | None:
+    """The id of the lab's own active calibration. Without one, the bundle's reference calibration applies."""
+    last = connection.execute(_LAST_ACTIVATED, {"model": model}).first()
+    return last.id if last and last.source == "uploaded" else None
+
+
+def activations_of(connection: Connection, id: str) -> Sequence[RowMapping]:
+    statement = select(activations).where(activations.c.calibration_id == id).order_by(activations.c.id)
+    return connection.execute(statement).mappings().all()

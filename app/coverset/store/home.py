@@ -1,0 +1,81 @@
+"""The store as a whole: a folder, its database and its secret."""
+
+import hmac
+import secrets
+import shutil
+from pathlib import Path
+
+from filelock import FileLock
+from sqlalchemy import inspect, select
+
+from coverset.errors import Conflict, StoreUnavailable
+from coverset.store import sqlite
+from coverset.store.database import Database, migrate
+from coverset.store.durable import sync, write_private
+from coverset.store.tables import secret_checks
+
+SECRET_FILE = "secret"
+
+
+class Store:
+    """Opens a store, making or migrating it as needed."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.resolve()
+        self.uploads = self.folder / "uploads"
+        self.faults = self.folder / "faults"
+        self.cache = self.folder / "cache"
+        for path in (self.folder, self.uploads, self.faults, self.cache):
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.database = Database(sqlite.sqlite_engine(self.folder / sqlite.FILE_NAME))
+        try:
+            with FileLock(self.folder / "open.lock"):
+                self._prepare_database()
+                self._load_secret()
+        except BaseException:
+            self.database.close()
+            raise
+
+    def _prepare_database(self) -> None:
+        used_before = (self.folder / SECRET_FILE).exists()
+        if not used_before:
+            (self.folder / sqlite.FILE_NAME).touch(mode=0o600)
+        with self.database.write() as connection:
+            # Starting afresh would silently drop the lab's calibrations and keys.
+            if used_before and not inspect(connection).has_table(secret_checks.name):
+                raise StoreUnavailable("The store's database is empty. Restore a backup, or use a new COVERSET_STORE.")
+            migrate(connection)
+
+    def _load_secret(self) -> None:
+        # The secret stays outside the database, so that a copy of the database alone can't be searched for ids.
+        path = self.folder / SECRET_FILE
+        with self.database.write() as connection:
+            check = connection.scalar(select(secret_checks.c.digest))
+            if check is None and not path.exists():
+                write_private(path, secrets.token_hex(32).encode())
+            self.secret = path.read_bytes().strip() if path.exists() else b""
+            if check is None:
+                connection.execute(secret_checks.insert().values(digest=self.keyed_hash("check", "")))
+            elif check != self.keyed_hash("check", ""):
+                raise StoreUnavailable(f"The store's file '{SECRET_FILE}' is missing or another store's. Restore it.")
+
+    def keyed_hash(self, purpose: str, text: str) -> str:
+        return hmac.digest(self.secret, f"{purpose}:{text}".encode(), "sha256").hex()
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.folder).free
+
+    def back_up(self, target: Path) -> None:
+        """Write a consistent copy, itself a store, while the service runs."""
+        if target.exists() and any(target.iterdir()):
+            raise Conflict("The backup's folder is not empty. Name a new one.")
+        target.mkdir(mode=0o700, parents=True, exist_ok=True)
+        copy = target / sqlite.FILE_NAME
+        copy.touch(mode=0o600)
+        with self.database.read() as connection:
+            connection.exec_driver_sql("VACUUM INTO ?", (str(copy),))
+        sync(copy)
+        write_private(target / SECRET_FILE, self.secret)
+
+    def close(self) -> None:
+        self.database.close()

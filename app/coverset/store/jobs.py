@@ -1,0 +1,43 @@
+"""Queries on jobs. This table is the truth about them: the queue only wakes workers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection, RowMapping, select
+
+from coverset.store.tables import jobs, now
+
+_UNFINISHED = jobs.c.status.in_(["queued", "running"])
+
+
+def add(connection: Connection, *, id: str, kind: str, model: str, options: dict[str, Any], key_id: str | None) -> None:
+    connection.execute(jobs.insert().values(id=id, kind=kind, model=model, options=options, key_id=key_id))
+
+
+def find(connection: Connection, id: str) -> RowMapping | None:
+    return connection.execute(select(jobs).where(jobs.c.id == id)).mappings().first()
+
+
+def newest_first(connection: Connection, limit: int, offset: int) -> Sequence[RowMapping]:
+    statement = select(jobs).order_by(jobs.c.created_at.desc()).limit(limit).offset(offset)
+    return connection.execute(statement).mappings().all()
+
+
+def unfinished(connection: Connection) -> Sequence[str]:
+    return connection.scalars(select(jobs.c.id).where(_UNFINISHED).order_by(jobs.c.created_at)).all()
+
+
+def claim(connection: Connection, id: str) -> RowMapping | None:
+    """Start a new attempt, which makes any earlier one powerless."""
+    statement = jobs.update().where(jobs.c.id == id, _UNFINISHED).values(status="running", attempts=jobs.c.attempts + 1)
+    return connection.execute(statement.returning(jobs)).mappings().first()
+
+
+def update(connection: Connection, id: str, attempt: int, **values: Any) -> bool:
+    """Change a job, unless it was cancelled or another attempt has taken it."""
+    statement = jobs.update().where(jobs.c.id == id, jobs.c.status == "running", jobs.c.attempts == attempt)
+    return connection.execute(statement.values(values)).rowcount == 1
+
+
+def cancel(connection: Connection, id: str) -> None:
+    connection.execute(jobs.update().where(jobs.c.id == id, _UNFINISHED).values(status="cancelled", finished_at=now()))

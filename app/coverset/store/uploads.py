@@ -1,0 +1,128 @@
+"""Uploaded files on disk. The names that users gave them are data, never paths."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import astuple, dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from filelock import FileLock, Timeout
+
+from coverset.images import File
+from coverset.store.durable import sync, write_private
+
+_IN_MEMORY_BYTES = 1 << 20
+
+
+class ImageUpload:
+    """One image: in memory if small, else in a nameless file that even a crash doesn't leave behind."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._spool = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=scratch)  # noqa: SIM115
+
+    def begin(self, field: str, name: str) -> None:
+        self._spool.seek(0)
+
+    def write(self, chunk: bytes) -> None:
+        self._spool.write(chunk)
+
+    def file(self) -> File:
+        return File("", self._spool.tell(), self._read)
+
+    def _read(self) -> bytes:
+        self._spool.seek(0)
+        return self._spool.read()
+
+    def close(self) -> None:
+        self._spool.close()
+
+
+@dataclass(slots=True)
+class _Part:
+    field: str
+    name: str
+    offset: int
+    size: int = 0
+
+
+class Upload:
+    """A request's files in a folder, those of each form field joined end to end.
+
+    Whoever works on the folder holds its lock. The system frees that when a process dies, which is how abandoned
+    work is found without clocks or heartbeats.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._parts: list[_Part] = []
+        self._writer: IO[bytes] | None = None
+        self.handed_over = False
+
+    @property
+    def id(self) -> str:
+        return self.folder.name
+
+    @contextmanager
+    def lock(self, wait: float = 0) -> Iterator[bool]:
+        """Hold the folder, and say whether that succeeded."""
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        lock = FileLock(self.folder / "lock", thread_local=False)
+        try:
+            lock.acquire(timeout=wait)
+        except Timeout:
+            yield False
+            return
+        try:
+            yield True
+        finally:
+            lock.release()
+
+    def begin(self, field: str, name: str) -> None:
+        if self._writer is None or self._parts[-1].field != field:
+            self._close_writer()
+            self._writer = self.path(field).open("ab")
+        self._parts.append(_Part(field, name, self._writer.tell()))
+
+    def write(self, chunk: bytes) -> None:
+        assert self._writer is not None
+        self._parts[-1].size += self._writer.write(chunk)
+
+    def path(self, field: str) -> Path:
+        return self.folder / field
+
+    def files(self, field: str) -> list[File]:
+        self._close_writer()
+        return [File(part.name, part.size, partial(self._read, part)) for part in self._parts if part.field == field]
+
+    def _read(self, part: _Part) -> bytes:
+        with self.path(part.field).open("rb") as joined:
+            joined.seek(part.offset)
+            return joined.read(part.size)
+
+    def save(self) -> None:
+        """Make the upload outlast a crash."""
+        self._close_writer()
+        for field in {part.field for part in self._parts}:
+            sync(self.path(field))
+        write_private(self.folder / "parts.json", json.dumps([astuple(part) for part in self._parts]).encode())
+        sync(self.folder.parent)
+
+    def load(self) -> bool:
+        """Read what `save` wrote, and say whether it was there."""
+        manifest = self.folder / "parts.json"
+        if manifest.exists():
+            self._parts = [_Part(*part) for part in json.loads(manifest.read_bytes())]
+        return bool(self._parts)
+
+    def remove(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self._close_writer()
+
+    def _close_writer(self) -> None:
+        writer, self._writer = self._writer, None
+        if writer is not None:
+            writer.close()

@@ -1,0 +1,41 @@
+import os
+import time
+
+from coverset.service.settings import Settings
+from tests.support.client import detail, wait_until
+from tests.support.data import by_patient
+from tests.support.gate import held_engine
+from tests.support.servers import in_thread
+
+
+def test_running_and_queued_jobs_can_be_cancelled(client, home):
+    with held_engine(client) as reached:
+        jobs = [client.submit().json(), client.submit().json()]
+        assert reached.wait(60)
+        assert [client.get(f"/v1/jobs/{job['id']}").json()["status"] for job in jobs] == ["running", "queued"]
+        assert [client.post(f"/v1/jobs/{job['id']}/cancel").json()["status"] for job in jobs] == ["cancelled"] * 2
+
+    later = client.calibrate()
+
+    assert client.get(f"{client.model}/calibrations").json() == [later]
+    wait_until(lambda: not list((home / "store" / "uploads").iterdir()))
+
+
+def test_a_finished_job_cannot_be_cancelled(client):
+    assert "succeeded" in detail(client.post(f"/v1/jobs/{client.run_job()['id']}/cancel"), 409)
+    assert detail(client.post("/v1/jobs/none/cancel"), 404)
+
+
+def test_a_start_deletes_old_fault_lists_and_abandoned_uploads(home):
+    with in_thread(Settings()) as client:
+        old, recent = (client.run_job(by_patient(2) | {"neutrophil/new/bad.png": b"bad"}) for _ in range(2))
+    abandoned = home / "store" / "uploads" / "abandoned"
+    abandoned.mkdir()
+    (abandoned / "lock").touch()
+    for path in (home / "store" / "faults" / old["id"], abandoned):
+        os.utime(path, (0, time.time() - 25 * 3600))
+
+    with in_thread(Settings()) as client:
+        wait_until(lambda: not abandoned.exists())
+        assert client.finished(old)["error"]["faults"] == []
+        assert client.finished(recent)["error"]["faults"][0]["file"] == "neutrophil/new/bad.png"

@@ -1,0 +1,68 @@
+"""Drawn images, archives of them, and a tiny model that has learnt them."""
+
+import io
+import zipfile
+from functools import cache
+
+import numpy as np
+
+from coverset.images import Preprocessing, draw, prepare
+from coverset.model.bundle import ModelConfig
+from coverset.model.seen import Seen
+
+CLASSES = ("neutrophil", "lymphocyte", "eosinophil")
+TRAINING_SEEDS = range(900, 912)
+CONFIG = ModelConfig(
+    architecture="deit_tiny_patch16_224",
+    classes=CLASSES,
+    preprocessing=Preprocessing(32, 32),
+    mean=(0.7, 0.7, 0.7),
+    std=(0.2, 0.2, 0.2),
+    model_args={"img_size": 32, "patch_size": 8, "embed_dim": 48, "depth": 2},
+)
+
+
+@cache
+def png(seed, kind=0):
+    draw(seed, kind, 96).crop((24, 24, 72, 72)).save(encoded := io.BytesIO(), "PNG")
+    return encoded.getvalue()
+
+
+def zipped(files):
+    with zipfile.ZipFile(encoded := io.BytesIO(), "w") as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return encoded.getvalue()
+
+
+def by_patient(patients=20, first=0):
+    return {
+        f"{label}/patient-{seed}/cell-{seed}.png": png(seed, kind)
+        for kind, label in enumerate(CLASSES)
+        for seed in range(first, first + patients)
+    }
+
+
+def by_image(images=20):
+    return {f"{label}/{seed}.png": png(seed, kind) for kind, label in enumerate(CLASSES) for seed in range(images)}
+
+
+def train_tiny_bundle(path):
+    import timm
+    import torch
+
+    from coverset.model.network import Network
+    from coverset.model.saving import save_bundle
+
+    torch.manual_seed(0)
+    images = [prepare(png(seed, kind), CONFIG.preprocessing) for kind in range(3) for seed in TRAINING_SEEDS]
+    pixels = torch.from_numpy(np.stack([image.pixels for image in images]))
+    labels = torch.arange(3).repeat_interleave(len(TRAINING_SEEDS))
+    network = Network(timm.create_model(CONFIG.architecture, num_classes=3, **CONFIG.model_args), CONFIG)
+    optimiser = torch.optim.Adam(network.parameters(), 2e-3)
+    for _ in range(40):
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(network(pixels), labels).backward()
+        optimiser.step()
+    seen = Seen.of([image.digest for image in images], ["trained-on"])
+    save_bundle(path, CONFIG, network.model.state_dict(), seen=seen, card="A model for tests.\n", half=True)
