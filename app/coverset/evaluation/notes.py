@@ -25,6 +25,11 @@ def notes_on(evaluation: Evaluation) -> tuple[str, ...]:
             f"Some splits had too few {units} for a threshold and put a class in every set. "
             "That raises its coverage but is no finding, and such a label is never counted as a single answer."
         )
+    if any(result.method == "ccaps" and result.classes[0].always_included for result in evaluation.results):
+        notes.append(
+            f"ccaps has one threshold, so a class with too few {units} puts every label in every set. "
+            "exclude_hardest or guaranteed_classes leaves that class out."
+        )
     if any(result.method == "marginal" for result in evaluation.results):
         notes.append("marginal promises its coverage over all classes together, and nothing to any one class.")
     if evaluation.exclude_hardest:

@@ -12,7 +12,7 @@ from coverset.evaluation.splits import evaluate
 CALIBRATION_SHARE = 0.75
 # A report is made while a request waits, so a large calibration gets fewer splits. They also vary less.
 CELLS_TO_SPEND = 4_000_000
-FEWEST_SPLITS, MOST_SPLITS = 10, 200
+FEWEST_SPLITS, MOST_SPLITS = 40, 200
 
 
 def calibration_report(
