@@ -1,0 +1,33 @@
+"""The README of a trained bundle. It names no file and no patient."""
+
+import json
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from coverset.training.progress import Outcome
+from coverset.training.recipe import Recipe
+
+
+def summary(outcome: Outcome) -> list[str]:
+    """One sentence a line, for the card and the terminal."""
+    config, (training, validation, held_out) = outcome.config, outcome.images
+    lines = [
+        f"A {config.architecture} at {config.preprocessing.height} pixels, for: {', '.join(config.classes)}.",
+        f"Images: {training:,} for training, {validation:,} for validation, {held_out:,} held out.",
+    ]
+    for run in outcome.runs:
+        kept = " (kept)" if run is outcome.chosen and len(outcome.runs) > 1 else ""
+        length = f"{run.epochs} epochs" if run.epochs else "head only"
+        scores = run.validation or "not validated"
+        lines.append(f"{Path(run.architecture).name}, fold {run.fold + 1}{kept}, {length}: {scores}.")
+    return [*lines, *outcome.notes]
+
+
+def model_card(name: str, outcome: Outcome, recipe: Recipe) -> str:
+    facts = "\n".join(f"- {line}" for line in summary(outcome))
+    without_paths = replace(recipe, architectures=tuple(Path(source).name for source in recipe.architectures))
+    return (
+        f"# {name}\n\n{facts}\n\n"
+        "Calibrate it on other patients than these. It supports a pathologist's decision and is not a certified "
+        f"medical device.\n\n## Recipe\n\n```json\n{json.dumps(asdict(without_paths), indent=2)}\n```\n"
+    )
