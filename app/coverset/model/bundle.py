@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,8 @@ WEIGHTS_FILE = "model.safetensors"
 class ModelConfig:
     """All that decides a model's output, apart from its weights.
 
-    `views` is how many flips and quarter turns of an image are averaged.
+    `views` is how many flips and quarter turns of an image are averaged. `tile_microns` is the side of the square
+    of tissue that an image shows, and is absent for a model of single cells or of no fixed scale.
     """
 
     architecture: str
@@ -29,6 +30,7 @@ class ModelConfig:
     std: tuple[float, ...]
     model_args: dict[str, Any] = field(default_factory=dict)
     views: int = 1
+    tile_microns: float | None = None
 
     def to_json(self) -> dict[str, Any]:
         """Lay the config out as timm does, so that `timm.create_model("local-dir:...")` opens the bundle."""
@@ -46,7 +48,12 @@ class ModelConfig:
                 "std": list(self.std),
                 "num_classes": len(self.classes),
             },
-            "coverset": {"format_version": FORMAT_VERSION, "colour": self.preprocessing.colour, "views": self.views},
+            "coverset": {
+                "format_version": FORMAT_VERSION,
+                "colour": self.preprocessing.colour,
+                "views": self.views,
+                "tile_microns": self.tile_microns,
+            },
         }
 
     @classmethod
@@ -65,6 +72,7 @@ class ModelConfig:
             std=tuple(inputs["std"]),
             model_args=config["model_args"],
             views=own["views"],
+            tile_microns=own.get("tile_microns"),
         )
 
 
@@ -91,9 +99,10 @@ class Bundle:
     @cached_property
     def fingerprint(self) -> str:
         """Identifies the weights, classes and preprocessing. Stored calibrations depend on this formula."""
-        config = self.config
-        pipeline = [config.architecture, config.model_args, config.classes, config.mean, config.std, config.views]
-        digest = hashlib.sha256(json.dumps([*pipeline, asdict(config.preprocessing)], sort_keys=True).encode())
+        config, inputs = self.config, self.config.preprocessing
+        network = [config.architecture, config.model_args, config.classes, config.mean, config.std, config.views]
+        reading = [inputs.height, inputs.width, inputs.interpolation, inputs.colour, config.tile_microns]
+        digest = hashlib.sha256(json.dumps([network, reading], sort_keys=True).encode())
         digest.update(self.weights)
         return digest.hexdigest()
 
