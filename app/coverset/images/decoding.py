@@ -4,8 +4,9 @@ import io
 import logging
 import re
 import warnings
+from collections.abc import Callable
 
-from PIL import BmpImagePlugin, Image, ImageOps, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
+from PIL import BmpImagePlugin, ExifTags, Image, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 
 from coverset.errors import CoversetError, UnreadableImage
 from coverset.images import refusals
@@ -29,14 +30,24 @@ _SIGNATURES = {
     "JPEG 2000": re.compile(rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51"),
     "BMP": re.compile(rb"(?s)BM.{13}\0\0\0"),
 }
-# Naming the class, rather than calling Image.open, leaves every other format shut and makes our pixel limit the only one.
-_PILLOW_READERS = {
+# Unlike Image.open, these leave every other format shut, and make our pixel limit the only one.
+_PILLOW_READERS: dict[str, Callable[[io.BytesIO], Image.Image]] = {
     "JPEG": JpegImagePlugin.JpegImageFile,
     "PNG": PngImagePlugin.PngImageFile,
     "WebP": WebPImagePlugin.WebPImageFile,
     "BMP": BmpImagePlugin.BmpImageFile,
 }
+_JPEG_END = b"\xff\xd9"
 _PNG_BIT_DEPTH_OFFSET = 24
+_TRANSPOSE_OF_ORIENTATION = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def image_format(data: bytes) -> str | None:
@@ -53,9 +64,7 @@ def decode(data: bytes, colour: ColourPolicy = "stored", limits: Limits = DEFAUL
     if kind is None:
         raise UnreadableImage(f"The file is not an image in a supported format. Send one of: {', '.join(_SIGNATURES)}.")
     try:
-        image = _read(data, kind, limits)
-        ImageOps.exif_transpose(image, in_place=True)
-        return to_rgb(image, colour)
+        return to_rgb(_upright(_read(data, kind, limits)), colour)
     except CoversetError:
         raise
     except Exception:
@@ -82,13 +91,29 @@ def _read(data: bytes, kind: str, limits: Limits) -> Image.Image:
 
         return read_jpeg2000(data, limits)
     # A JPEG's further pictures (MPO) are previews or gain maps, and this reader sees only the first.
-    image = _PILLOW_READERS[kind](io.BytesIO(data))
+    image = _PILLOW_READERS[kind](stream := io.BytesIO(data))
     limits.check("pixels", image.width * image.height)
     if getattr(image, "n_frames", 1) > 1:
         raise refusals.stack()
+    # A copy that failed half way may end in zeros, which the decoder would paint as pixels.
+    if kind == "JPEG" and data.rfind(_JPEG_END, stream.tell()) < 0:
+        raise refusals.damaged(kind)
     image.load()
     if kind == "PNG" and data[_PNG_BIT_DEPTH_OFFSET] == 16:
         from coverset.images.deep_formats import read_deep_png
 
         return read_deep_png(data, image)
     return image
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Apply the orientation. ImageOps.exif_transpose also rewrites the EXIF block, and fails on many cameras' own."""
+    try:
+        transpose = _TRANSPOSE_OF_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:
+        return image  # A viewer, too, shows the image as stored when it can't read the block.
+    if transpose is None:
+        return image
+    upright = image.transpose(transpose)
+    upright.info = {key: image.info[key] for key in ("icc_profile", "transparency") if key in image.info}
+    return upright

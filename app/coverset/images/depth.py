@@ -14,8 +14,10 @@ Samples = NDArray[Any]
 CAMERA_DEPTHS = (8, 10, 12, 14, 16)
 # Resampling rings a little past the ends of a float image's range.
 FLOAT_OVERSHOOT = 0.25
+# Floats that stop short of this are densities or ratios, which would look black if taken for counts.
+LEAST_FLOAT_COUNT = 16
 # Fewer levels than this could all be multiples of 16 or 256 by design, as in a test card.
-LEVELS_TO_TELL_WIDENING = 8
+LEAST_LEVELS_OF_A_PHOTOGRAPH = 8
 
 
 def from_samples(
@@ -34,24 +36,23 @@ def from_samples(
 
 def _narrow(samples: Samples, declared_bits: int | None, least_bits: int = 0) -> tuple[Pixels, int]:
     """Return the top 8 bits of each sample, and the depth that they were taken from."""
-    if samples.dtype == np.bool_:
-        return samples.astype(np.uint8) * np.uint8(255), 8
+    if samples.dtype == np.uint8 and declared_bits in (None, 8):
+        return samples, 8
     low, high = float(samples.min()), float(samples.max())
-    if samples.dtype.kind == "f" and -FLOAT_OVERSHOOT <= low <= high <= 1 + FLOAT_OVERSHOOT:
+    is_float = samples.dtype.kind == "f"
+    if is_float and -FLOAT_OVERSHOOT <= low <= high <= 1 + FLOAT_OVERSHOOT:
         return np.rint(samples.astype(np.float32).clip(0, 1) * 255).astype(np.uint8), 8
-    if not 0 <= low <= high < 2**16:
+    if not 0 <= low <= high < 2**16 or (is_float and high < LEAST_FLOAT_COUNT):
         raise UnreadableImage(
-            "The image holds values that are negative, above 65,535 or not numbers, so its brightness has no scale. "
+            "The image's values run neither from 0 to 1 nor over a camera's range, so its brightness has no scale. "
             "Export it with 8 or 16 bits a channel."
         )
-    if samples.dtype.kind == "f":
-        samples = np.rint(samples)
-    samples = samples.astype(np.uint16, copy=False)
-    if declared_bits is not None and declared_bits < 16 and high < 2**declared_bits:
+    samples = (np.rint(samples) if is_float else samples).astype(np.uint16, copy=False)
+    if not is_float and declared_bits is not None and declared_bits < 16 and high < 2**declared_bits:
         bits = declared_bits
     else:
         bits = max(_depth_in_use(samples), least_bits)
-    narrow = samples >> (bits - 8) if bits >= 8 else samples * 255 // (2**bits - 1)
+    narrow = np.minimum(samples >> (bits - 8), 255) if bits >= 8 else samples * 255 // (2**bits - 1)
     return narrow.astype(np.uint8), bits
 
 
@@ -60,11 +61,12 @@ def _depth_in_use(samples: NDArray[np.uint16]) -> int:
     present = np.zeros(2**16, np.bool_)
     present[samples] = True
     levels = np.flatnonzero(present)
-    least = next(bits for bits in CAMERA_DEPTHS if levels[-1] < 2**bits)
-    if least > 8 and len(levels) >= LEVELS_TO_TELL_WIDENING:
+    if len(levels) >= LEAST_LEVELS_OF_A_PHOTOGRAPH and levels[-1] >= 2**8:
         for bits in (16, 12):
             top = levels >> (bits - 8)
             shifted, stretched = top << (bits - 8), top * (2**bits - 1) / 255
-            if bits > least and ((levels == shifted).all() or (abs(levels - stretched) < 1).all()):
+            if top[-1] < 2**8 and ((levels == shifted).all() or (abs(levels - stretched) < 1).all()):
                 return bits
-    return least
+        if levels[-1] == 2**16 - 1:
+            levels = levels[:-1]  # A scale bar drawn in pure white says nothing about the camera.
+    return next(bits for bits in CAMERA_DEPTHS if levels[-1] < 2**bits)

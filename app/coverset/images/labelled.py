@@ -86,8 +86,10 @@ def _list(
     if catalogue := cric.find_catalogue(side_files):
         return cric.list_cells(images, catalogue, limits)
     listing = breakhis.list_images(images) if breakhis.is_breakhis(images) else folders.list_images(images, classes)
+    if passed_over and len({entry.labels for entry in listing.entries}) < 2:
+        raise passed_over  # The folders tell no classes apart, so the table was meant to.
     if not listing.entries:
-        raise passed_over or InvalidInput(
+        raise InvalidInput(
             "The images have no labels. Put them in a folder for each class, "
             "or add a table with the columns 'file', 'label' and 'patient'."
         )

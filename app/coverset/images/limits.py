@@ -26,7 +26,7 @@ class Limits:
     files: int = 200_000
     unpacked_bytes: int = 64 * 2**30
     rows: int = 200_000
-    table_bytes: int = 128 * 2**20
+    table_bytes: int = 64 * 2**20
 
     def check(self, name: LimitName, amount: int) -> None:
         """Raise `TooLarge` if `amount` is past the named limit."""

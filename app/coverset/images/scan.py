@@ -45,8 +45,8 @@ class LabelledScan:
                 if self.refuse and (problem := self.refuse(image, result)):
                     problems[index] = problem
                 elif problem := _contradiction(images[first], image):
-                    problems[index] = f"{problem} {_see(images[first], first)}"
-                    problems.setdefault(first, f"{problem} {_see(images[first], first)}")
+                    problems[index] = f"{problem} {_mark_copies(images[first], first)}"
+                    problems.setdefault(first, problems[index])
                 elif first != index:
                     self.duplicates += 1
                 elif not problems:
@@ -69,6 +69,6 @@ def _contradiction(first: LabelledImage, copy: LabelledImage) -> str | None:
     return None
 
 
-def _see(first: LabelledImage, index: int) -> str:
+def _mark_copies(first: LabelledImage, index: int) -> str:
     """Mark the copies alike without naming a file."""
     return f"It is first listed in row {first.row}." if first.row else f"Its copies are all marked #{index + 1}."

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 from coverset.errors import CoversetError, InvalidInput
@@ -16,7 +17,10 @@ from coverset.images.limits import DEFAULT_LIMITS, Limits
 from coverset.images.names import name_key
 
 _ROWS_ABOVE_HEADER = 50
+_SAMPLE_CHARACTERS = 100_000
 _LAST_EXCEL_ROW = 2**20
+# An empty cell costs next to nothing in a file, but does in memory.
+_BYTES_A_CELL = 4
 
 
 class MissingHeader(InvalidInput):
@@ -29,7 +33,7 @@ class Row:
 
     number: int
     cells: tuple[str, ...]
-    sheet: int = 0
+    sheet: int | None = None
 
     def cell(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
@@ -53,7 +57,7 @@ def read_table(file: File, limits: Limits = DEFAULT_LIMITS) -> list[Row]:
     limits.check("table_bytes", file.size)
     data = file.read()
     rows: list[Row] = []
-    for row in _workbook_rows(data, limits) if data.startswith(b"PK\x03\x04") else _text_rows(data):
+    for row in _workbook_rows(data, limits) if data.startswith(b"PK\x03\x04") else _text_rows(data, limits):
         if any(row.cells):
             limits.check("rows", len(rows))  # The header is free.
             rows.append(row)
@@ -63,10 +67,10 @@ def read_table(file: File, limits: Limits = DEFAULT_LIMITS) -> list[Row]:
 def find_header(rows: Sequence[Row], synonyms: Mapping[str, Sequence[str]], required: Collection[str]) -> Table:
     """Find the first row that names every `required` field, by the field's own name or one of its `synonyms`.
 
-    Case, spacing and punctuation don't matter. A field's own name beats its synonyms; two of those are ambiguous.
+    Case, spacing and punctuation don't matter. Of several columns, `patient` beats `patient_id`, which beats `case`.
     """
     keys = {field: {_column_key(name) for name in (field, *names)} for field, names in synonyms.items()}
-    sheets: dict[int, list[Row]] = {}
+    sheets: dict[int | None, list[Row]] = {}
     for row in rows:
         sheets.setdefault(row.sheet, []).append(row)
     tables = []
@@ -94,37 +98,46 @@ def _column_key(name: str) -> str:
 
 def _column(field: str, keys: Collection[str], names: Sequence[str]) -> int:
     columns = [column for column, name in enumerate(names) if name in keys]
-    best = [column for column in columns if names[column] == _column_key(field)] or columns
+    own = _column_key(field)
+    related = [column for column in columns if names[column].startswith(own)]
+    best = [column for column in related if names[column] == own] or related or columns
     if len(best) > 1:
         numbers = " and ".join(str(column + 1) for column in best[:5])
         raise InvalidInput(f"Columns {numbers} of the table could each be '{field}'. Give just one of them that name.")
     return best[0]
 
 
-def _text_rows(data: bytes) -> Iterator[Row]:
+def _text_rows(data: bytes, limits: Limits) -> Iterator[Row]:
     try:
         text = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
     except UnicodeError:
         raise InvalidInput("The table is neither UTF-8 text nor XLSX. Save it as 'CSV UTF-8' or as XLSX.") from None
-    lines = io.StringIO(text, newline="")
+    delimiter = max("\t;,|", key=partial(_regularity, text[:_SAMPLE_CHARACTERS]))
+    limits.check("table_bytes", _BYTES_A_CELL * text.count(delimiter))
     number = 0
+    cells: list[str] = []
     try:
-        reader = csv.reader(lines, delimiter=_delimiter(text), skipinitialspace=True)
-        for number, cells in enumerate(reader, start=1):
+        # An unclosed quote swallows all that follows, even the empty line that is added here to find out.
+        for number, cells in enumerate(_split(f"{text}\r\n\r\n", delimiter), start=1):
             yield Row(number, tuple(cell.strip() for cell in cells))
     except csv.Error:
-        raise InvalidInput(f"Row {number + 1} of the table is not valid CSV. Look for an unclosed quote.") from None
+        raise _unclosed_quote(number + 1) from None
+    if cells:
+        raise _unclosed_quote(number)
 
 
-def _delimiter(text: str) -> str:
-    """Pick the one that splits most rows alike. csv.Sniffer is misled by titles and by decimal commas."""
+def _unclosed_quote(row: int) -> InvalidInput:
+    return InvalidInput(f"Row {row} of the table is not valid CSV. Look for an unclosed quote.")
 
-    def regularity(delimiter: str) -> int:
-        rows = csv.reader(io.StringIO(text[:100_000], newline=""), delimiter=delimiter, skipinitialspace=True)
-        widths = Counter(len(row) for row in islice(rows, 200) if len(row) > 1)
-        return max(widths.values(), default=0)
 
-    return max("\t;,|", key=regularity)
+def _split(text: str, delimiter: str) -> Iterator[list[str]]:
+    return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+
+
+def _regularity(text: str, delimiter: str) -> float:
+    """Return the share of rows that a delimiter splits alike. csv.Sniffer is misled by titles and decimal commas."""
+    widths = Counter(len(cells) for cells in _split(text, delimiter) if cells)
+    return max((count / widths.total() for width, count in widths.items() if width > 1), default=0)
 
 
 def _workbook_rows(data: bytes, limits: Limits) -> Iterator[Row]:
@@ -139,7 +152,7 @@ def _workbook_rows(data: bytes, limits: Limits) -> Iterator[Row]:
                 sheet.reset_dimensions()  # Some writers state them wrongly.
                 for number, values in enumerate(islice(sheet.values, _LAST_EXCEL_ROW), start=1):
                     cells_read += len(values)
-                    limits.check("table_bytes", 8 * cells_read)  # Gaps cost nothing in the file, but do in memory.
+                    limits.check("table_bytes", _BYTES_A_CELL * cells_read)
                     yield Row(number, tuple(map(_cell_text, values)), index)
     except CoversetError:
         raise

@@ -1,6 +1,7 @@
 """TIFF: one picture, told apart from stacks and slides."""
 
 import io
+import math
 from itertools import islice
 
 import numpy as np
@@ -8,6 +9,7 @@ from PIL import ExifTags, Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage, TiffPages
 
 from coverset.images import refusals
+from coverset.images.codestreams import check_embedded
 from coverset.images.depth import from_samples
 from coverset.images.limits import Limits
 
@@ -19,6 +21,22 @@ _COLOURS: dict[int, str] = {
     PHOTOMETRIC.SEPARATED: "CMYK",
     PHOTOMETRIC.YCBCR: "YCbCr",
 }
+_PLAIN_COMPRESSIONS = {
+    COMPRESSION[name]
+    for name in (
+        "NONE",
+        "LZW",
+        "PACKBITS",
+        "DEFLATE",
+        "ADOBE_DEFLATE",
+        "ZSTD",
+        "LZMA",
+        "CCITTRLE",
+        "CCITTFAX3",
+        "CCITTFAX4",
+    )
+}
+_JPEG_COMPRESSIONS = {COMPRESSION.JPEG, COMPRESSION.JPEG2000, COMPRESSION.APERIO_JP2000_RGB}
 _SCANNERS = {"svs", "ndpi", "scn", "bif", "qpi", "philips"}
 _PAGES_TO_INSPECT = 16
 _THUMBNAIL_SIDE = 512
@@ -28,9 +46,7 @@ def read_tiff(data: bytes, limits: Limits) -> Image.Image:
     with TiffFile(io.BytesIO(data)) as tiff:
         page = _only_picture(tiff)
         limits.check("pixels", max(_area(page), page.tilewidth * page.tilelength * page.tiledepth))
-        segments = list(zip(page.dataoffsets, page.databytecounts, strict=True))
-        if len(segments) < np.prod(page.chunked) or not all(0 < size <= len(data) - at for at, size in segments):
-            raise refusals.damaged("TIFF")
+        _check_whole(data, tiff, page)
         image = _decode(page)
         image.info["icc_profile"] = page.iccprofile
         image.getexif()[ExifTags.Base.Orientation] = int(page.tags.valueof("Orientation", 1))
@@ -62,6 +78,26 @@ def _only_picture(tiff: TiffFile) -> TiffPage:
     return picture
 
 
+def _check_whole(data: bytes, tiff: TiffFile, page: TiffPage) -> None:
+    """tifffile fills in missing strips with black, and takes a stack cut short for its first page."""
+    if page.compression not in _PLAIN_COMPRESSIONS | _JPEG_COMPRESSIONS:
+        raise refusals.unsupported("a compression method")
+    link = tiff.pages.next_page_offset or 0
+    segments = list(zip(page.dataoffsets, page.databytecounts, strict=True))
+    if (
+        min(page.imagewidth, page.imagelength, page.samplesperpixel) < 1
+        or any(data[link : link + tiff.tiff.offsetsize])
+        or len(segments) < math.prod(page.chunked)
+        or not all(offset > 0 and 0 < size <= len(data) - offset for offset, size in segments)
+    ):
+        raise refusals.damaged("TIFF")
+    if page.compression in _JPEG_COMPRESSIONS:
+        # The last strip may be padded to a whole block.
+        width, height = page.tilewidth or page.imagewidth, page.tilelength or page.rowsperstrip + 16
+        for offset, size in segments:
+            check_embedded(data[offset : offset + size], width, height)
+
+
 def _area(page: TiffPage) -> int:
     return page.imagewidth * page.imagelength
 
@@ -80,8 +116,10 @@ def _decode(page: TiffPage) -> Image.Image:
     colours = _COLOURS.get(page.photometric)
     if colours is None:
         raise refusals.unsupported("a colour space")
-    if colours == "YCbCr" and page.compression in (COMPRESSION.JPEG, COMPRESSION.OJPEG):
+    if colours == "YCbCr" and page.compression == COMPRESSION.JPEG:
         colours = "RGB"  # The JPEG decoder converts.
+    elif colours == "YCbCr" and page.is_subsampled:
+        raise refusals.unsupported("a colour space")
     count = 1 if page.photometric == PHOTOMETRIC.PALETTE else Image.getmodebands(colours)
     if page.samplesperpixel > count + 1:
         raise refusals.stack()

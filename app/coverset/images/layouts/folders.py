@@ -15,6 +15,7 @@ _NOT_A_PATIENT = re.compile(
     r"|(fold|split|batch|part|site|scanner)\d+|[\d.]+[x\u00d7]|[x\u00d7](4|5|10|20|40|60|63|100|200|400|1000)"
     r"|images?|imgs?|tiles|patches|crops|cropped|cells|data|raw|originals?|png|jpe?g|tiff?"
 )
+_DIGIT = re.compile(r"\d")
 _REMEDY = "Arrange the images as class/patient/file, or add a table with the columns 'file', 'label' and 'patient'."
 
 
@@ -66,7 +67,8 @@ def _patient_folders(folders: Folders) -> Folders:
 
 
 def _refuse_patient_over_class(pairs: set[tuple[str, str]]) -> None:
-    """With no classes to go by, a few names that recur inside many folders look more like classes than patients."""
+    """With no classes to go by, names that recur look like classes if they are the fewer, or are words under ids."""
     outer, inner = {pair[0] for pair in pairs}, {pair[1] for pair in pairs}
-    if len(outer) > 1 and len(inner) <= len(outer):
+    numbered_over_named = all(map(_DIGIT.search, outer)) and not any(map(_DIGIT.search, inner))
+    if len(pairs) > len(inner) and (len(inner) <= len(outer) or numbered_over_named):
         raise InvalidInput(f"The folders could be class/patient or patient/class. {_REMEDY}")

@@ -10,6 +10,7 @@ from coverset.images.entries import Entry, Listing
 from coverset.images.files import File, path_parts
 from coverset.images.layouts import breakhis
 from coverset.images.limits import Limits
+from coverset.images.names import name_key
 from coverset.images.tables import MissingHeader, Table, find_header, read_table
 
 Parts = tuple[str, ...]
@@ -47,7 +48,12 @@ _TABLES = (".csv", ".tsv", ".tab", ".xlsx", ".xlsm", ".xls", ".ods")
 
 
 def read_labels(file: File, limits: Limits) -> Table:
-    return find_header(read_table(file, limits), COLUMN_SYNONYMS, required=("file", "label"))
+    rows = read_table(file, limits)
+    try:
+        return find_header(rows, COLUMN_SYNONYMS, required=("file", "label"))
+    except MissingHeader:
+        # Beside a better name, these two mean something else.
+        return find_header(rows, COLUMN_SYNONYMS | {"file": ("name", "id")}, required=("file", "label"))
 
 
 def find_labels(side_files: Sequence[File], limits: Limits) -> tuple[tuple[Table, Parts] | None, InvalidInput | None]:
@@ -75,12 +81,12 @@ def list_images(images: Sequence[File], table: Table, table_folder: Parts = ()) 
         raise InvalidInput("The table has a header but no rows. Add a row for each image.")
     find = _finder([path_parts(image.name) for image in images], table_folder)
     listing = Listing()
-    unlisted = set(range(len(images)))
+    named: dict[int, list[int]] = {}
     for row in table.rows:
         name = table.value(row, "file")
         matches = find(path_parts(name)) if name else []
-        unlisted.difference_update(matches[:2])
-        if any(row.cells[len(table.header.cells) :]):
+        named[id(matches)] = matches  # Many rows may share one long list.
+        if row.sheet is None and any(row.cells[len(table.header.cells) :]):
             problem = "The row has more cells than the header. Put quotes round a value that holds the separator."
         elif not name:
             problem = "The row names no file."
@@ -96,9 +102,22 @@ def list_images(images: Sequence[File], table: Table, table_folder: Parts = ()) 
             listing.entries.append(Entry(image, (table.value(row, "label"),), patient, row.number))
             continue
         listing.faults.append(Fault(name, problem, row.number))
+    unlisted = set(range(len(images))).difference(*named.values())
     problem = "The image is not in the table. Add a row for it, or remove it."
     listing.faults += [Fault(images[index].name, problem) for index in sorted(unlisted)]
+    if overruled := _count_in_another_class_folder(listing.entries):
+        listing.notes.append(f"The table's label was used for {overruled:,} image(s) in another class's folder.")
     return listing
+
+
+def _count_in_another_class_folder(entries: Sequence[Entry]) -> int:
+    key = cache(name_key)
+    classes = {key(entry.labels[0]) for entry in entries}
+    count = 0
+    for entry in entries:
+        folders = classes.intersection(map(key, path_parts(entry.file.name)[:-1]))
+        count += bool(folders) and key(entry.labels[0]) not in folders
+    return count
 
 
 def _exact(parts: Parts) -> Parts:
@@ -115,7 +134,7 @@ def _no_extension(parts: Parts) -> Parts:
 
 def _finder(paths: Sequence[Parts], table_folder: Parts) -> Callable[[Parts], list[int]]:
     """Match a row's path to the files that it ends, or to the one that ends it: either may have more folders."""
-    wrapping = len(commonprefix([path[:-1] for path in paths]))
+    wrapping = tuple(commonprefix([path[:-1] for path in paths]))  # noqa: RUF071 (parts, not letters)
 
     @cache
     def by_ending(spell: Callable[[Parts], Parts]) -> dict[Parts, list[int]]:
@@ -131,8 +150,7 @@ def _finder(paths: Sequence[Parts], table_folder: Parts) -> Callable[[Parts], li
             if matches := endings.get(("/", *spell_row(table_folder), *wanted)) or endings.get(wanted):
                 return matches
             for start in range(1, len(wanted)):
-                root = spell_row(paths[0][:wrapping])
-                if matches := endings.get(("/", *root, *wanted[start:])):
+                if matches := endings.get(("/", *spell_row(wrapping), *wanted[start:])):
                     return matches
         return []
 
