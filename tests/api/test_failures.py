@@ -25,7 +25,7 @@ def test_a_nan_output_is_an_error_and_never_an_empty_set(calibrated):
     run = engine.run
     calibrated.predict().raise_for_status()
 
-    with patch.object(engine, "run", lambda pixels: run(pixels) * np.nan):
+    with patch.object(engine, "run", lambda pixels: [output * np.nan for output in run(pixels)]):
         assert "not a number" in detail(calibrated.predict(), 500)
         assert calibrated.batch({"a": png(1)}).json()["results"][0]["error"]["code"] == "ModelFailure"
         assert calibrated.run_job()["error"]["code"] == "ModelFailure"

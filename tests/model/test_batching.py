@@ -50,7 +50,7 @@ def test_only_batch_sizes_that_agree_are_used(rounding, size):
 
         def run(self, pixels):
             self.last_size = len(pixels)
-            return (pixels.sum(axis=(1, 2, 3)) + rounding(len(pixels)))[:, None]
+            return [(pixels.sum(axis=(1, 2, 3)) + rounding(len(pixels)))[:, None]] * 2
 
     engine = Engine()
     Runner(engine, Preprocessing(4, 4), lambda size: None).logits(np.zeros((4, 4, 3), np.uint8))

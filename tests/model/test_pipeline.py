@@ -6,27 +6,26 @@ import pytest
 from coverset.errors import NotCalibrated
 from coverset.images import control_files
 from coverset.model.bundle import Bundle
-from coverset.model.engine import REFERENCE_ENGINE
 from coverset.model.evidence import EngineOutputs, Evidence, uniform
 from coverset.model.pipeline import Pipeline
 
 
 @pytest.fixture
-def pipeline(tiny_bundle, tmp_path):
-    return Pipeline(Bundle.open(tiny_bundle), tmp_path)
+def pipeline(tiny_bundle):
+    return Pipeline(Bundle.open(tiny_bundle))
 
 
 @pytest.fixture
 def evidence(pipeline):
     controls = list(control_files().values())
-    logits = pipeline.control_logits(REFERENCE_ENGINE, controls)
-    outputs = {"elsewhere": EngineOutputs(logits * 2, logits + 5), REFERENCE_ENGINE: EngineOutputs(logits, logits)}
+    logits = pipeline.control_logits("torch-fp32", controls)
+    outputs = {"elsewhere": EngineOutputs(logits * 2, logits + 5), "torch-fp32": EngineOutputs(logits, logits)}
     made = Evidence(pipeline.bundle.fingerprint, np.arange(6) % 3, None, "salt", np.zeros(6), controls, outputs)
     return Evidence.from_bytes(made.to_bytes())
 
 
 def test_a_calibration_from_another_engine_falls_back_to_its_fp32_outputs(pipeline, evidence):
-    assert pipeline.match(evidence)[1] is evidence.outputs[REFERENCE_ENGINE]
+    assert pipeline.match(evidence)[1] is evidence.outputs["torch-fp32"]
 
 
 def test_a_calibration_that_no_engine_reproduces_is_refused(pipeline, evidence):

@@ -11,7 +11,7 @@ from coverset.model.bundle import ModelConfig
 from coverset.model.seen import Seen
 
 CLASSES = ("neutrophil", "lymphocyte", "eosinophil")
-TRAINING_SEEDS = range(900, 912)
+TRAINING_SEEDS = range(900, 940)
 CONFIG = ModelConfig(
     architecture="deit_tiny_patch16_224",
     classes=CLASSES,
@@ -24,7 +24,7 @@ CONFIG = ModelConfig(
 
 @cache
 def png(seed, kind=0):
-    draw(seed, kind, 96).crop((24, 24, 72, 72)).save(encoded := io.BytesIO(), "PNG")
+    draw(seed, kind, 144).crop((48, 48, 96, 96)).save(encoded := io.BytesIO(), "PNG")
     return encoded.getvalue()
 
 
@@ -59,10 +59,13 @@ def train_tiny_bundle(path):
     pixels = torch.from_numpy(np.stack([image.pixels for image in images]))
     labels = torch.arange(3).repeat_interleave(len(TRAINING_SEEDS))
     network = Network(timm.create_model(CONFIG.architecture, num_classes=3, **CONFIG.model_args), CONFIG)
-    optimiser = torch.optim.Adam(network.parameters(), 2e-3)
-    for _ in range(40):
+    optimiser = torch.optim.Adam(network.parameters())
+    for step in range(150):
+        optimiser.param_groups[0]["lr"] = 3e-3 * min((step + 1) / 20, 1 - step / 150)
         optimiser.zero_grad()
-        torch.nn.functional.cross_entropy(network(pixels), labels).backward()
+        rows = torch.randperm(len(labels))[:24]
+        turned = pixels[rows].rot90(step, (1, 2))
+        torch.nn.functional.cross_entropy(network(turned), labels[rows], label_smoothing=0.05).backward()
         optimiser.step()
     seen = Seen.of([image.digest for image in images], ["trained-on"])
     save_bundle(path, CONFIG, network.model.state_dict(), seen=seen, card="A model for tests.\n", half=True)

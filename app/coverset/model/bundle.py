@@ -13,6 +13,8 @@ from coverset.images.preprocessing import Preprocessing
 FORMAT_VERSION = 1
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
+# For each view of an image: whether rows and columns swap, and which of the two then flip.
+VIEWS = [(swap, axes) for swap in (False, True) for axes in ((), (0, 1), (0,), (1,))]
 
 
 @dataclass(frozen=True)

@@ -1,40 +1,29 @@
-"""What runs a network, and which kinds this machine has."""
+"""What runs a network."""
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from coverset.images import Pixels
-from coverset.model.bundle import Bundle
 
-Logits = NDArray[np.float32]
-
-REFERENCE_ENGINE = "torch-fp32"
+Floats = NDArray[np.float32]
+Logits = Floats
 
 
 class Engine(Protocol):
-    """`run` takes (n, height, width, 3) pixels, n one of `batch_sizes`, from up to `streams` threads at once."""
+    """`run` takes (n, height, width, 3) pixels, n one of `batch_sizes`, from up to `streams` threads at once.
+
+    It returns their logits, and the embeddings that the head read.
+    """
 
     batch_sizes: Sequence[int]
     streams: int
 
-    def run(self, pixels: Pixels) -> Logits: ...
+    def run(self, pixels: Pixels) -> tuple[Logits, Floats]: ...
 
 
 def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def engine_names(bundle: Bundle) -> list[str]:
-    """The engines that can run the bundle here, fastest first."""
-    return [REFERENCE_ENGINE]
-
-
-def load_engine(name: str, bundle: Bundle, cache: Path) -> Engine:
-    from coverset.model.torch_engine import TorchEngine
-
-    return TorchEngine(bundle)

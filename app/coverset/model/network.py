@@ -1,11 +1,13 @@
 """A bundle's network, from uint8 pixels to logits."""
 
+from typing import Any
+
 import safetensors.torch
 import timm
 import torch
 from torch import Tensor, nn
 
-from coverset.model.bundle import Bundle, ModelConfig, damaged
+from coverset.model.bundle import VIEWS, Bundle, ModelConfig, damaged
 
 
 class Network(nn.Module):
@@ -27,15 +29,23 @@ class Network(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         """Map (n, height, width, 3) uint8 pixels to (n, classes) logits."""
-        images = self.normalise(pixels.permute(0, 3, 1, 2))
-        logits: Tensor = self.model(torch.cat([_view(images, index) for index in range(self.views)]))
-        return logits.unflatten(0, (self.views, -1)).mean(dim=0)
+        return self.infer(pixels)[0]
+
+    def infer(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits, and the embeddings that the head read, both in fp32."""
+        model: Any = self.model
+        images = self.normalise(pixels.permute(0, 3, 1, 2)).to(next(model.parameters()).dtype)
+        features = model.forward_features(torch.cat([_view(images, *view) for view in VIEWS[: self.views]]))
+        logits, embeddings = (
+            output.float().reshape(self.views, len(pixels), -1).mean(dim=0)
+            for output in (model.forward_head(features), model.forward_head(features, pre_logits=True))
+        )
+        return logits, embeddings
 
 
-def _view(images: Tensor, index: int) -> Tensor:
-    turned = images.transpose(2, 3) if index >= 4 else images
-    axes = [[], [2, 3], [2], [3]][index % 4]
-    return turned.flip(axes) if axes else turned
+def _view(images: Tensor, swap: bool, axes: tuple[int, ...]) -> Tensor:
+    turned = images.transpose(2, 3) if swap else images
+    return turned.flip([axis + 2 for axis in axes]) if axes else turned
 
 
 def load_network(bundle: Bundle) -> Network:

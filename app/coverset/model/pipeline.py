@@ -1,31 +1,34 @@
 """A bundle with its engines, and the test of whether a calibration belongs to them."""
 
+import logging
 import threading
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from coverset.errors import NotCalibrated, UnreadableImage
-from coverset.images import Limits, prepare
+from coverset.errors import DamagedBundle, NotCalibrated, UnreadableImage
+from coverset.images import prepare
 from coverset.model.bundle import Bundle, damaged
-from coverset.model.engine import REFERENCE_ENGINE, Logits, engine_names, load_engine
+from coverset.model.engine import Logits
+from coverset.model.engines import engine_loaders, is_exact
 from coverset.model.evidence import EngineOutputs, Evidence
 from coverset.model.runner import Runner
 
-# The most that a control's logit may differ from the stored one.
+logger = logging.getLogger(__name__)
+
+# The most that a control's logit may differ from the stored one. benchmarks/numerics.py measures what that admits.
 TOLERANCE = 1e-3
 
 
 class Pipeline:
-    """Loads each engine when it is first needed."""
+    """Loads each engine when it is first needed, and passes over one that fails to load."""
 
-    def __init__(self, bundle: Bundle, cache: Path, on_batch: Callable[[int], None] = lambda size: None) -> None:
+    def __init__(self, bundle: Bundle, on_batch: Callable[[int], None] = lambda size: None) -> None:
         self.bundle = bundle
-        self.engines = engine_names(bundle)
-        self._cache = cache
+        self._loaders = engine_loaders(bundle)
+        self.engines = list(self._loaders)
         self._on_batch = on_batch
-        self._runners: dict[str, Runner] = {}
+        self._runners: dict[str, Runner | DamagedBundle] = {}
         self._loading = threading.Lock()
 
     def runner(self, engine: str) -> Runner:
@@ -33,38 +36,58 @@ class Pipeline:
             with self._loading:
                 if engine not in self._runners:
                     self._runners[engine] = self._load(engine)
-        return self._runners[engine]
+        if isinstance(runner := self._runners[engine], DamagedBundle):
+            raise DamagedBundle(str(runner))
+        return runner
 
-    def _load(self, name: str) -> Runner:
-        engine = load_engine(name, self.bundle, self._cache)
+    def _load(self, engine: str) -> Runner | DamagedBundle:
         try:
-            return Runner(engine, self.bundle.config.preprocessing, self._on_batch)
-        except (RuntimeError, AssertionError) as error:
-            raise damaged(self.bundle.name, error) from error
+            return Runner(self._loaders[engine](), self.bundle.config.preprocessing, self._on_batch)
+        except Exception as error:
+            logger.warning("engine %s can't run model %s", engine, self.bundle.name, exc_info=True)
+            return error if isinstance(error, DamagedBundle) else damaged(self.bundle.name, error)
+
+    def _working(self, *, exact: bool = False) -> Iterator[str]:
+        failure, found = None, False
+        for engine in filter(is_exact, self.engines) if exact else self.engines:
+            try:
+                self.runner(engine)
+            except DamagedBundle as error:
+                failure = error
+            else:
+                found = True
+                yield engine
+        if failure and not found:
+            raise failure
+
+    def fastest(self) -> str:
+        return next(self._working())
 
     @property
     def calibrating_engines(self) -> list[str]:
         """The fastest engine, and plain fp32 for wherever that one can't be reproduced."""
-        return list(dict.fromkeys([self.engines[0], REFERENCE_ENGINE]))
+        return list(dict.fromkeys([self.fastest(), next(self._working(exact=True))]))
 
     def control_logits(self, engine: str, controls: Sequence[bytes]) -> Logits:
-        images = [prepare(control, self.bundle.config.preprocessing, Limits()) for control in controls]
+        images = [prepare(control, self.bundle.config.preprocessing) for control in controls]
         return np.stack([self.runner(engine).logits(image.pixels) for image in images])
 
     def match(self, evidence: Evidence) -> tuple[str, EngineOutputs]:
         """The fastest engine that reproduces a stored set of controls, and the outputs stored with that set."""
         remedy = "Calibrate again, or activate a calibration made for this pipeline."
+        engines = self._working()
         if evidence.fingerprint != self.bundle.fingerprint:
+            next(engines)  # Weights that don't load are the first thing to mend.
             raise NotCalibrated(f"The weights, classes or preprocessing have changed since this calibration. {remedy}")
-        for engine in self.engines:
+        for engine in engines:
             try:
                 controls = self.control_logits(engine, evidence.controls)
             except UnreadableImage:
                 break
-            for outputs in evidence.outputs.values():
-                if np.abs(controls - outputs.controls).max() <= TOLERANCE:
-                    return engine, outputs
+            gaps = {name: np.abs(controls - outputs.controls).max() for name, outputs in evidence.outputs.items()}
+            if gaps[nearest := min(gaps, key=gaps.__getitem__)] <= TOLERANCE:
+                return engine, evidence.outputs[nearest]
         raise NotCalibrated(f"No decoder and engine here reproduce this calibration's control images. {remedy}")
 
     def is_healthy(self) -> bool:
-        return all(runner.is_healthy() for runner in list(self._runners.values()))
+        return all(runner.is_healthy() for runner in list(self._runners.values()) if isinstance(runner, Runner))

@@ -7,7 +7,7 @@ import numpy as np
 from coverset.errors import ModelFailure
 from coverset.images import Pixels, Preprocessing
 from coverset.model.batching import Batcher
-from coverset.model.engine import Engine, Logits
+from coverset.model.engine import Engine, Floats, Logits
 
 
 class Runner:
@@ -26,10 +26,14 @@ class Runner:
         return self._sizes[-1] * (self._engine.streams + 1)
 
     def logits(self, pixels: Pixels, *, bulk: bool = False) -> Logits:
-        logits = self._batcher(pixels, bulk=bulk)
+        return self.infer(pixels, bulk=bulk)[0]
+
+    def infer(self, pixels: Pixels, *, bulk: bool = False) -> tuple[Logits, Floats]:
+        """One image's logits and embedding."""
+        logits, embedding = self._batcher(pixels, bulk=bulk)
         if not np.isfinite(logits).all():
             raise ModelFailure("The model's output is not a number, so there is no set. Check the bundle's weights.")
-        return logits
+        return logits, embedding
 
     def is_healthy(self) -> bool:
         """After a failed batch, try another, since a service that is not ready gets no traffic to recover with."""
@@ -40,16 +44,16 @@ class Runner:
                 return False
         return True
 
-    def _run(self, images: list[Pixels]) -> Sequence[Logits]:
+    def _run(self, images: list[Pixels]) -> Sequence[tuple[Logits, Floats]]:
         size = next(size for size in self._sizes if size >= len(images))
         try:
-            logits = self._engine.run(np.stack(images + images[:1] * (size - len(images))))
+            logits, embeddings = self._engine.run(np.stack(images + images[:1] * (size - len(images))))
         except Exception as error:
             self._failed = True
             raise ModelFailure("The engine failed on a batch. Try again, and see the log if it goes on.") from error
         self._failed = False
         self._on_batch(len(images))
-        return list(logits[: len(images)])
+        return list(zip(logits, embeddings, strict=True))[: len(images)]
 
 
 def _agreeing_sizes(engine: Engine, noise: Pixels) -> list[int]:
@@ -60,8 +64,8 @@ def _agreeing_sizes(engine: Engine, noise: Pixels) -> list[int]:
     sizes = sorted(engine.batch_sizes)
     while len(sizes) > 1:
         images = noise[: sizes[-1]]
-        expected = engine.run(images)[::-1]
-        agreeing = [size for size in sizes if np.array_equal(engine.run(images[::-1][:size].copy()), expected[:size])]
+        expected = np.hstack(engine.run(images))[::-1]
+        agreeing = [n for n in sizes if np.array_equal(np.hstack(engine.run(images[::-1][:n].copy())), expected[:n])]
         if sizes[-1] in agreeing:
             return agreeing
         sizes.pop()

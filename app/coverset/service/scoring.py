@@ -116,8 +116,8 @@ def score_path(model: str, data: Path, table: Path | None, unit: Unit | None, on
     from coverset.evaluation import Outputs
 
     settings = Settings()
-    pipeline = Pipeline(Bundle.open(bundle_path(settings.model_folders, model)), settings.store / "cache")
-    classes, engine = pipeline.bundle.config.classes, pipeline.engines[0]
+    pipeline = Pipeline(Bundle.open(bundle_path(settings.model_folders, model)))
+    classes, engine = pipeline.bundle.config.classes, pipeline.fastest()
     with open_labelled(data, table, classes, settings.limits) as labelled:
         evidence = score(
             pipeline, [engine], labelled, resolve_unit(labelled, unit), settings.limits, on_progress

@@ -12,7 +12,6 @@ from sqlalchemy import Connection
 from coverset import conformal
 from coverset.errors import DamagedBundle, NotCalibrated, NotFound
 from coverset.model.bundle import Bundle, damaged
-from coverset.model.engine import REFERENCE_ENGINE
 from coverset.model.evidence import REFERENCE_FILE, Evidence
 from coverset.model.pipeline import Pipeline
 from coverset.service import thresholds
@@ -77,7 +76,7 @@ class ServedModel:
         self.bundle = Bundle.open(path)
         self.name = self.bundle.name
         self.classes = self.bundle.config.classes
-        self.pipeline = Pipeline(self.bundle, store.cache, metrics.batch_size.labels(self.name).observe)
+        self.pipeline = Pipeline(self.bundle, metrics.batch_size.labels(self.name).observe)
         self._store = store
         self._binding = threading.Lock()
         self._bound = lru_cache(4)(self._bind)
@@ -96,7 +95,7 @@ class ServedModel:
         if evidence.fingerprint != self.bundle.fingerprint:
             return None
         id = hashlib.sha256(self.name.encode() + content).hexdigest()[:32]
-        engine = next((name for name in self.pipeline.engines if name in evidence.outputs), REFERENCE_ENGINE)
+        engine = next((name for name in self.pipeline.engines if name in evidence.outputs), [*evidence.outputs][-1])
         with self._store.database.write() as connection:
             if calibrations.find(connection, self.name, id) is None:
                 summary = thresholds.summarise(Scored(evidence, 0, []), engine, self.classes, CalibrationOptions())
@@ -132,7 +131,7 @@ class ServedModel:
             id = self.active_id(connection)
         if id is None:
             # Weights that don't load are the first thing to mend.
-            self.pipeline.runner(self.pipeline.engines[0])
+            self.pipeline.fastest()
             raise NotCalibrated(
                 f"Model '{self.name}' has no calibration for its present weights. Post labelled images to "
                 f"/v1/models/{self.name}/calibrations, or run `coverset calibrate`."
