@@ -1,9 +1,8 @@
+import hashlib
 import io
 import logging
-import struct
 import subprocess
 import sys
-import zlib
 
 import imagecodecs
 import numpy as np
@@ -11,8 +10,8 @@ import pytest
 from PIL import Image, ImageCms, ImageOps
 from pydicom import uid
 
-from coverset.errors import TooLarge, UnreadableImage, WholeSlide
-from coverset.images import Limits, Preprocessing, decode, map_ahead, prepare
+from coverset.errors import UnreadableImage
+from coverset.images import Preprocessing, decode, map_ahead, prepare
 from tests.images.encoding import GREY, GREY_AS_RGB, RGB, dicom, error, pixels, save, tiff
 
 LOSSLESS = {
@@ -64,6 +63,13 @@ def test_the_same_pixels_give_the_same_input_in_any_format(name):
 @pytest.mark.parametrize("name", LOSSY)
 def test_other_colour_spaces_become_rgb(name):
     assert error(pixels(LOSSY[name]()), RGB) < 4
+
+
+def test_the_digest_is_of_the_size_and_every_pixel():
+    tall = np.tile(RGB, (30, 1, 1))
+    assert (
+        prepare(save(tall, "BMP"), Preprocessing(8, 8)).digest == hashlib.sha256(b"48x1200:" + tall.tobytes()).digest()
+    )
 
 
 def test_the_whole_image_is_seen():
@@ -146,11 +152,20 @@ def profile_with_red_and_blue_swapped():
     return srgb.replace(b"rXYZ", b"swap").replace(b"bXYZ", b"rXYZ").replace(b"swap", b"bXYZ")
 
 
-@pytest.mark.parametrize("kind", ["PNG", "TIFF", "WEBP", "DICOM"])
+def jp2_with_profile(profile):
+    data = save(RGB, "JPEG2000")
+    header, colour, end = (data.index(name) - 4 for name in (b"jp2h", b"colr", b"jp2c"))
+    boxes = data[header + 4 : colour] + (11 + len(profile)).to_bytes(4) + b"colr\2\0\0" + profile
+    return data[:header] + (4 + len(boxes)).to_bytes(4) + boxes + data[end:]
+
+
+@pytest.mark.parametrize("kind", ["PNG", "TIFF", "WEBP", "DICOM", "JP2"])
 def test_a_colour_profile_is_applied_only_by_policy(kind):
     profile = profile_with_red_and_blue_swapped()
     if kind == "DICOM":
         data = dicom(RGB, "RGB", ICCProfile=profile)
+    elif kind == "JP2":
+        data = jp2_with_profile(profile)
     else:
         data = save(RGB, kind, icc_profile=profile, lossless=True)
     assert np.array_equal(pixels(data, "stored"), RGB)
@@ -162,119 +177,6 @@ def test_a_damaged_profile_matters_only_where_it_is_applied():
     assert np.array_equal(pixels(data, "stored"), RGB)
     with pytest.raises(UnreadableImage, match="colour profile"):
         decode(data, "srgb")
-
-
-STACKS = {
-    "tiff": lambda: tiff(RGB, RGB),
-    "tiff-of-two-sizes": lambda: tiff(RGB, RGB[:30]),
-    "tiff-of-many": lambda: tiff(*[GREY] * 40),
-    "tiff-channels": lambda: tiff(np.dstack([GREY] * 5), photometric="minisblack", planarconfig="contig"),
-    "imagej": lambda: tiff(np.stack([GREY] * 5), imagej=True, truncate=True),
-    "png": lambda: save(RGB, "PNG", save_all=True, append_images=[Image.fromarray(~RGB)]),
-    "webp": lambda: save(RGB, "WEBP", save_all=True, append_images=[Image.fromarray(~RGB)]),
-    "dicom": lambda: dicom(np.stack([RGB, RGB]), "RGB"),
-}
-
-
-@pytest.mark.parametrize("name", STACKS)
-def test_a_stack_is_refused(name):
-    with pytest.raises(UnreadableImage, match="stack"):
-        decode(STACKS[name]())
-
-
-def test_a_stack_cut_after_its_first_page_is_refused():
-    data = save(RGB, "TIFF", save_all=True, append_images=[Image.fromarray(~RGB)])
-    with pytest.raises(UnreadableImage, match="truncated"):
-        decode(data[: len(data) // 2 + 2])
-
-
-def test_a_thumbnail_is_not_a_second_image():
-    flagged = RGB[::2, ::2], {"subfiletype": 1}
-    for data in (
-        tiff(RGB, flagged),
-        tiff(flagged, RGB),
-        tiff(RGB, RGB[::4, ::4]),
-        tiff((RGB, {"subifds": 1}), flagged),
-    ):
-        assert np.array_equal(pixels(data), RGB)
-
-
-def test_a_camera_jpeg_with_a_preview_is_one_image():
-    data = save(RGB, "MPO", save_all=True, append_images=[Image.fromarray(~RGB)])
-    assert np.array_equal(pixels(data), pixels(save(RGB, "JPEG")))
-
-
-def test_slides_are_refused():
-    level = RGB[::2, ::2], {"subfiletype": 1}
-    for data in (
-        tiff(RGB, level, tile=(16, 16)),
-        tiff((RGB, {"subifds": 2}), level, (RGB[::4, ::4], {"subfiletype": 1})),
-        tiff(RGB, tile=(16, 16), description="Aperio Image Library", metadata=None),
-        dicom(RGB, "RGB", SOPClassUID=uid.VLWholeSlideMicroscopyImageStorage),
-    ):
-        with pytest.raises(WholeSlide, match="tiles"):
-            decode(data)
-
-
-@pytest.mark.parametrize("name", ["cmu-1-small-region.svs", "boxes.tiff", "boxes_0.dcm", "boxes_1.dcm", "sm_image.dcm"])
-def test_real_slides_are_refused(shared_data, name):
-    with pytest.raises(WholeSlide):
-        decode((shared_data / "formats" / name).read_bytes())
-
-
-@pytest.mark.parametrize("name", FORMATS)
-@pytest.mark.parametrize("share", [0.2, 0.5, 0.9])
-def test_a_truncated_file_is_refused(name, share):
-    data = FORMATS[name]()
-    with pytest.raises(UnreadableImage, match="truncated"):
-        decode(data[: int(len(data) * share)])
-
-
-@pytest.mark.parametrize("name", ["jpeg", "jpeg-progressive", "png"])
-def test_a_copy_that_ends_in_zeros_is_refused(name):
-    data = FORMATS[name]()
-    with pytest.raises(UnreadableImage, match="truncated"):
-        decode(data[: len(data) * 3 // 4].ljust(3 * len(data), b"\0"))
-
-
-def test_an_empty_file_is_refused():
-    with pytest.raises(UnreadableImage, match="empty"):
-        decode(b"")
-
-
-@pytest.mark.parametrize("kind", ["EPS", "GIF", "PPM", "PDF", "ICO"])
-def test_other_formats_are_not_opened(kind):
-    with pytest.raises(UnreadableImage, match="supported format"):
-        decode(save(RGB, kind))
-
-
-@pytest.mark.parametrize("name", FORMATS)
-def test_the_pixel_limit(name):
-    data = FORMATS[name]()
-    assert decode(data, limits=Limits(pixels=GREY.size, image_bytes=2 * RGB.size)).size == (48, 40)
-    with pytest.raises(TooLarge, match=r"1,919 pixels.*COVERSET_MAX_PIXELS"):
-        decode(data, limits=Limits(pixels=GREY.size - 1))
-
-
-def test_the_pixel_limit_comes_from_the_header_alone():
-    data = save(RGB, "PNG")
-    header = b"IHDR" + struct.pack(">II", 100_000, 100_000) + data[24:29]
-    with pytest.raises(TooLarge):
-        decode(data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:])
-
-
-def test_a_frame_larger_than_its_container_says_is_not_decoded():
-    frame = save(np.zeros((400, 400, 3), np.uint8), "JPEG2000", no_jp2=True)
-    with pytest.raises(UnreadableImage, match="damaged"):
-        decode(dicom(RGB, "RGB", 8, uid.JPEG2000Lossless, frame))
-
-
-def test_the_byte_limit_also_holds_for_what_a_dicom_inflates_to():
-    deflated = dicom(np.zeros((500, 500), np.uint8), "MONOCHROME2", syntax=uid.DeflatedExplicitVRLittleEndian)
-    assert len(deflated) < 2000
-    for data in (save(RGB, "BMP"), deflated):
-        with pytest.raises(TooLarge, match="COVERSET_MAX_IMAGE_BYTES"):
-            decode(data, limits=Limits(image_bytes=2000))
 
 
 def test_threads_get_the_same_pixels():

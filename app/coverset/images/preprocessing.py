@@ -12,6 +12,8 @@ Pixels = NDArray[np.uint8]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
 ColourPolicy = Literal["stored", "srgb"]
 
+_BAND_ROWS = 512
+
 
 @dataclass(frozen=True)
 class Preprocessing:
@@ -34,7 +36,8 @@ class PreparedImage:
 def prepare_decoded(image: Image.Image, preprocessing: Preprocessing) -> PreparedImage:
     """Resize the whole of an RGB image: nothing is cropped."""
     digest = hashlib.sha256(b"%dx%d:" % image.size)
-    digest.update(image.tobytes())
+    for top in range(0, image.height, _BAND_ROWS):  # Copying a large image whole would more than double its memory.
+        digest.update(image.crop((0, top, image.width, min(top + _BAND_ROWS, image.height))).tobytes())
     resampling = Image.Resampling[preprocessing.interpolation.upper()]
     resized = image.resize((preprocessing.width, preprocessing.height), resampling)
     return PreparedImage(np.asarray(resized), digest.digest())

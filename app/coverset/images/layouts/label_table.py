@@ -135,22 +135,24 @@ def _no_extension(parts: Parts) -> Parts:
 def _finder(paths: Sequence[Parts], table_folder: Parts) -> Callable[[Parts], list[int]]:
     """Match a row's path to the files that it ends, or to the one that ends it: either may have more folders."""
     wrapping = tuple(commonprefix([path[:-1] for path in paths]))  # noqa: RUF071 (parts, not letters)
+    depth = max(map(len, paths))
 
     @cache
-    def by_ending(spell: Callable[[Parts], Parts]) -> dict[Parts, list[int]]:
+    def by_ending(spell: Callable[[Parts], Parts], length: int) -> dict[Parts, list[int]]:
         endings: dict[Parts, list[int]] = {}
-        for index, path in enumerate(map(spell, paths)):
-            for ending in (("/", *path), *(path[start:] for start in range(len(path)))):
-                endings.setdefault(ending, []).append(index)
+        for index, path in enumerate(paths):
+            endings.setdefault(spell(path[-length:]), []).append(index)
         return endings
 
     def find(parts: Parts) -> list[int]:
         for spell_file, spell_row in ((_exact, _exact), (_any_case, _any_case), (_no_extension, _any_case)):
-            endings, wanted = by_ending(spell_file), spell_row(parts)
-            if matches := endings.get(("/", *spell_row(table_folder), *wanted)) or endings.get(wanted):
+            whole = by_ending(spell_file, depth)
+            if matches := whole.get(spell_row(table_folder + parts)):
                 return matches
-            for start in range(1, len(wanted)):
-                if matches := endings.get(("/", *spell_row(wrapping), *wanted[start:])):
+            if len(parts) <= depth and (matches := by_ending(spell_file, len(parts)).get(spell_row(parts))):
+                return matches
+            for start in range(max(1, len(parts) - depth), len(parts)):
+                if matches := whole.get(spell_row(wrapping + parts[start:])):
                     return matches
         return []
 
