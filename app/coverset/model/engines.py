@@ -5,21 +5,21 @@ from functools import cache, partial
 from pathlib import Path
 
 from coverset.model.bundle import Bundle
-from coverset.model.cpu.tuning import Tuning
+from coverset.model.cpu.plan import Plan
 from coverset.model.cpu.vit import is_plain_vit, read_vit
 from coverset.model.engine import Engine
 
 Loaders = dict[str, Callable[[], Engine]]
 
 
-def engine_loaders(bundle: Bundle) -> Loaders:
+def engine_loaders(bundle: Bundle, plan: Plan | None) -> Loaders:
     """Fastest first."""
     loaders: Loaders = {}
     if has_cuda():
         loaders |= {"cuda-fp16": partial(_cuda, bundle), "cuda-fp32": partial(_torch, bundle, "cuda")}
     if is_plain_vit(bundle.config):
-        if tuning := Tuning.of(bundle):
-            loaders["onnx-int8"] = partial(_onnx, bundle, tuning)
+        if plan:
+            loaders["onnx-int8"] = partial(_onnx, bundle, plan)
         loaders["onnx-fp32"] = partial(_onnx, bundle, None)
     return loaders | {"torch-fp32": partial(_torch, bundle, "cpu")}
 
@@ -39,10 +39,10 @@ def has_cuda() -> bool:
     return torch.cuda.is_available()
 
 
-def _onnx(bundle: Bundle, tuning: Tuning | None) -> Engine:
+def _onnx(bundle: Bundle, plan: Plan | None) -> Engine:
     from coverset.model.cpu.onnx_engine import OnnxEngine
 
-    return OnnxEngine(read_vit(bundle), tuning, bundle.config.views)
+    return OnnxEngine(read_vit(bundle), plan, bundle.config.views)
 
 
 def _torch(bundle: Bundle, device: str) -> Engine:

@@ -13,6 +13,7 @@ from coverset.model.engine import Logits
 from coverset.model.engines import engine_loaders, is_exact
 from coverset.model.evidence import EngineOutputs, Evidence
 from coverset.model.runner import Runner
+from coverset.model.tuning import Tuning
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +26,8 @@ class Pipeline:
 
     def __init__(self, bundle: Bundle, on_batch: Callable[[int], None] = lambda size: None) -> None:
         self.bundle = bundle
-        self._loaders = engine_loaders(bundle)
+        self.tuning = Tuning.of(bundle)
+        self._loaders = engine_loaders(bundle, self.tuning.plan)
         self.engines = list(self._loaders)
         self._on_batch = on_batch
         self._runners: dict[str, Runner | DamagedBundle] = {}

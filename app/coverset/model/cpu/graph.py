@@ -7,7 +7,7 @@ from onnx import TensorProto
 
 from coverset.model.cpu.builder import Builder
 from coverset.model.cpu.quantising import even_out, quantise
-from coverset.model.cpu.tuning import Range, Tuning
+from coverset.model.cpu.plan import Range, Plan
 from coverset.model.cpu.vit import Affine, Block, Vit
 
 _NORM_EPSILON = 1e-6
@@ -23,14 +23,14 @@ class _Tokens:
 
 
 class Graph:
-    """Computes what timm does, or with a tuning nearly that, in int8 and with fewer tokens.
+    """Computes what timm does, or with a plan nearly that, in int8 and with fewer tokens.
 
-    `layer_inputs` names the values whose ranges a tuning needs.
+    `layer_inputs` names the values whose ranges a plan needs.
     """
 
-    def __init__(self, vit: Vit, tuning: Tuning | None) -> None:
+    def __init__(self, vit: Vit, plan: Plan | None) -> None:
         self._vit = vit
-        self._tuning = tuning
+        self._plan = plan
         self._op = op = Builder()
         self._prefix = len(vit.prefix)
         self.layer_inputs: dict[str, str] = {}
@@ -56,11 +56,9 @@ class Graph:
         return _Tokens(op("Concat", vit.prefix[None], placed, axis=1), self._prefix + rows * columns)
 
     def _block(self, index: int, block: Block, tokens: _Tokens) -> _Tokens:
-        op, tuning = self._op, self._tuning
-        if tuning:
-            block = even_out(
-                block, *(tuning.ranges[f"{index}.{name}"] for name in ("attention", "projection", "widen"))
-            )
+        op, plan = self._op, self._plan
+        if plan:
+            block = even_out(block, *(plan.ranges[f"{index}.{name}"] for name in ("attention", "projection", "widen")))
         is_last = index == len(self._vit.blocks) - 1
         normed = self._input(f"{index}.attention", self._norm(tokens.values, block.norm1))
         keys, values = self._linear(normed, block.key), self._linear(normed, block.value)
@@ -78,11 +76,11 @@ class Graph:
             asking,
             tokens.sizes,
         )
-        if tuning and not is_last and self._prefix + tuning.tokens[index] < tokens.count:
-            result = self._merge(result, queries, keys, self._prefix + tuning.tokens[index])
+        if plan and not is_last and self._prefix + plan.tokens[index] < tokens.count:
+            result = self._merge(result, queries, keys, self._prefix + plan.tokens[index])
         wide = linear(self._input(f"{index}.widen", self._norm(result.values, block.norm2)), block.widen)
-        activated = self._input(f"{index}.narrow", op("FastGelu" if tuning else "Gelu", wide))
-        narrow = linear(activated, block.narrow, tuning.ranges[f"{index}.narrow"] if tuning else None)
+        activated = self._input(f"{index}.narrow", op("FastGelu" if plan else "Gelu", wide))
+        narrow = linear(activated, block.narrow, plan.ranges[f"{index}.narrow"] if plan else None)
         return _Tokens(op("Add", result.values, narrow), result.count, result.sizes)
 
     def _attend(self, queries: str, keys: str, values: str, tokens: _Tokens, asking: int) -> str:
@@ -138,10 +136,10 @@ class Graph:
         The scale is this image's own, so nothing is clipped however unlike the training images it is.
         """
         self.layer_inputs[name] = values
-        return [values, *(self._op.several(3, "DynamicQuantizeLinear", values) if self._tuning else [])]
+        return [values, *(self._op.several(3, "DynamicQuantizeLinear", values) if self._plan else [])]
 
     def _linear(self, given: list[str], layer: Affine, uncentred: Range | None = None) -> str:
-        if not self._tuning:
+        if not self._plan:
             return self._exact(given[0], layer)
         _, values, scale, zero = given
         small = quantise(layer, uncentred.mean if uncentred else None)

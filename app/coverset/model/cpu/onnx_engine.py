@@ -6,7 +6,7 @@ import onnxruntime
 from coverset.images import Pixels
 from coverset.model.bundle import VIEWS
 from coverset.model.cpu.graph import Graph
-from coverset.model.cpu.tuning import Tuning
+from coverset.model.cpu.plan import Plan
 from coverset.model.cpu.vit import Vit
 from coverset.model.engine import Floats, Logits, core_count
 
@@ -17,8 +17,8 @@ class OnnxEngine:
     # An image's tokens already fill the matrix kernels, so larger batches would gain little and add delay.
     batch_sizes = (1,)
 
-    def __init__(self, vit: Vit, tuning: Tuning | None, views: int) -> None:
-        graph = Graph(vit, tuning)
+    def __init__(self, vit: Vit, plan: Plan | None, views: int) -> None:
+        graph = Graph(vit, plan)
         self._session = open_session(graph.to_bytes(graph.outputs))
         self._views = VIEWS[:views]
         self.streams = core_count()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from coverset.model.cpu.tuning import Range
+from coverset.model.cpu.plan import Range
 from coverset.model.cpu.vit import Affine, Block
 from coverset.model.engine import Floats
 

@@ -16,7 +16,8 @@ _KNOWN_ARGUMENTS = {"img_size", "patch_size", "embed_dim", "depth", "num_heads"}
 
 
 def is_plain_vit(config: ModelConfig) -> bool:
-    return bool(_PLAIN.fullmatch(config.architecture)) and _KNOWN_ARGUMENTS.issuperset(config.model_args)
+    arguments = {name for name, value in config.model_args.items() if (name, value) != ("global_pool", "token")}
+    return bool(_PLAIN.fullmatch(config.architecture)) and arguments <= _KNOWN_ARGUMENTS
 
 
 @dataclass(frozen=True)

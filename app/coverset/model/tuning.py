@@ -1,0 +1,57 @@
+"""What a bundle carries that was measured on sample images: the int8 engine's plan, and the model's scope."""
+
+import io
+from dataclasses import dataclass
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+
+from coverset.model.bundle import Bundle, damaged
+from coverset.model.cpu.plan import Plan, Range
+from coverset.model.scope import Scope
+from coverset.model.seen import Seen
+
+TUNING_FILE = "tuning.npz"
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """`seen` holds the sample images, which calibration refuses just as it does training images."""
+
+    plan: Plan | None = None
+    scope: Scope | None = None
+    seen: Seen | None = None
+
+    def to_bytes(self, bundle: Bundle) -> bytes:
+        arrays: dict[str, Any] = {"fingerprint": bundle.fingerprint}
+        if self.plan:
+            arrays["tokens"] = self.plan.tokens
+            arrays |= {f"range.{name}": np.stack([each.mean, each.reach]) for name, each in self.plan.ranges.items()}
+        if self.scope:
+            arrays |= self.scope.to_arrays()
+        if self.seen:
+            arrays |= {"seen.salt": self.seen.salt.hex(), "seen.images": sorted(self.seen.images)}
+        buffer = io.BytesIO()
+        np.savez_compressed(buffer, allow_pickle=False, **arrays)
+        return buffer.getvalue()
+
+    @classmethod
+    def of(cls, bundle: Bundle) -> "Tuning":
+        """Empty if the bundle has none, or one made for other weights or another input."""
+        try:
+            with np.load(io.BytesIO((bundle.path / TUNING_FILE).read_bytes()), allow_pickle=False) as arrays:
+                return cls._from_arrays(dict(arrays)) if arrays["fingerprint"].item() == bundle.fingerprint else cls()
+        except FileNotFoundError:
+            return cls()
+        except (OSError, ValueError, LookupError, EOFError, BadZipFile) as error:
+            raise damaged(bundle.name, error) from error
+
+    @classmethod
+    def _from_arrays(cls, arrays: dict[str, Any]) -> "Tuning":
+        ranges = {key.removeprefix("range."): Range(*arrays[key]) for key in arrays if key.startswith("range.")}
+        return cls(
+            Plan(ranges, tuple(arrays["tokens"].tolist())) if ranges else None,
+            Scope.from_arrays(arrays) if "scope.limits" in arrays else None,
+            Seen(bytes.fromhex(arrays["seen.salt"].item()), frozenset(arrays["seen.images"].tolist()), None),
+        )
