@@ -13,6 +13,7 @@ from coverset.service.catalog import new_bundle_path
 from coverset.service.settings import Settings
 
 Triple = tuple[float, float, float] | None
+TileMicrons = Annotated[float | None, typer.Option(help="The side of tissue that one image shows. Slides need it.")]
 
 
 def import_model(
@@ -29,6 +30,7 @@ def import_model(
     std: Annotated[Triple, typer.Option(help="Red, green and blue, from 0 to 1.")] = None,
     interpolation: Annotated[Interpolation | None, typer.Option(help="The filter that resizes images.")] = None,
     colour: Annotated[ColourPolicy, typer.Option(help="Ignore embedded ICC profiles, or convert to sRGB.")] = "stored",
+    tile_microns: TileMicrons = None,
     ema: Annotated[bool, typer.Option(help="Take a checkpoint's averaged weights if it has them.")] = True,
 ) -> None:
     """Turn a timm model into a bundle. Preprocessing that isn't given is the one that timm has on record."""
@@ -44,6 +46,7 @@ def import_model(
         std=std,
         interpolation=interpolation,
         colour=colour,
+        tile_microns=tile_microns,
         prefer_ema=ema,
     )
     config = import_bundle(source, destination, options)

@@ -8,6 +8,7 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from coverset.cli.importing import TileMicrons
 from coverset.images.preprocessing import ColourPolicy
 from coverset.service.catalog import new_bundle_path
 from coverset.service.settings import Settings
@@ -26,6 +27,7 @@ def train(
         Path | None, typer.Option(exists=True, dir_okay=False, help="A table of file, label and patient.")
     ] = None,
     recipe: Annotated[Preset, typer.Option(help="head-only takes minutes on a laptop.")] = "default",
+    tile_microns: TileMicrons = None,
     held_out: Annotated[
         Path | None, typer.Option(help="Where held-out images go.", show_default="NAME-held-out.zip")
     ] = None,
@@ -60,6 +62,7 @@ def train(
         "input_size": input_size,
         "depth": depth,
         "views": views,
+        "tile_microns": tile_microns,
         "colour": colour,
         "epochs": epochs,
         "patience": patience,

@@ -34,6 +34,7 @@ class ImportOptions:
     std: Sequence[float] | None = None
     interpolation: Interpolation | None = None
     colour: ColourPolicy = "stored"
+    tile_microns: float | None = None
     prefer_ema: bool = True
 
 
@@ -80,11 +81,23 @@ def describe(model: nn.Module, classes: Sequence[str], options: ImportOptions) -
     interpolation = options.interpolation or recorded["interpolation"]
     if interpolation not in get_args(Interpolation):
         raise InvalidInput(f"Choose an --interpolation: one of {', '.join(get_args(Interpolation))}.")
+    if options.tile_microns is not None and not 1 <= options.tile_microns <= 100_000:
+        raise InvalidInput(
+            "Give --tile-microns as the side of one image in microns, such as 112 for 224 pixels at 20x."
+        )
     # A bundle's classes give the size of the head, and its input is always RGB.
     model_args = {k: v for k, v in timm.models.get_model_args(model).items() if k not in ("num_classes", "in_chans")}
     preprocessing = Preprocessing(height, width, interpolation, options.colour)
     stored_args = json.loads(json.dumps(model_args))
-    return ModelConfig(recorded["architecture"], tuple(classes), preprocessing, mean, std, stored_args)
+    return ModelConfig(
+        recorded["architecture"],
+        tuple(classes),
+        preprocessing,
+        mean,
+        std,
+        stored_args,
+        tile_microns=options.tile_microns,
+    )
 
 
 def _recorded(model: Any) -> dict[str, Any]:

@@ -1,9 +1,5 @@
 """Random changes to training images that leave the diagnosis as it is."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -41,26 +37,3 @@ def _restain(images: Tensor, strength: float) -> Tensor:
     density = -((images.flatten(2) + 1) / 256).log()
     density = mixing.mT.to(images.device) @ density + noise[:, 4:, None].to(images.device) / 4
     return (256 * (-density).exp() - 1).clamp(0, 255).view(images.shape)
-
-
-@contextmanager
-def stained_patches_only(model: Any, images: Tensor, share: float) -> Iterator[None]:
-    """Within the block, a vision transformer sees a random share of each image's patches, mostly the darkest.
-
-    Around a single cell most patches are background, so this saves most of the work at little cost.
-    """
-    if share == 1:
-        yield
-        return
-    darkness = functional.avg_pool2d(-images.mean(dim=1, keepdim=True), model.patch_embed.patch_size)
-    # Counting the neighbours keeps the pale cytoplasm around a dark nucleus.
-    darkness = (darkness + 2 * functional.avg_pool2d(darkness, 3, 1, 1, count_include_pad=False)).flatten(1)
-    noisy = darkness + 0.5 * darkness.std(dim=1, keepdim=True) * torch.randn_like(darkness)
-    kept = noisy.topk(max(1, round(share * noisy.shape[1]))).indices
-
-    def select(_module: object, _inputs: object, tokens: Tensor) -> Tensor:
-        prefix, patches = tokens.tensor_split([model.num_prefix_tokens], dim=1)
-        return torch.cat([prefix, patches.take_along_dim(kept[..., None], dim=1)], dim=1)
-
-    with model.patch_drop.register_forward_hook(select):
-        yield

@@ -28,10 +28,14 @@ def build_network(
         )
     size = (sizing.height, sizing.width)
     model: Any = open_pretrained(architecture, size, {"num_classes": len(classes)})
+    # A head of zeros spares the pretrained layers its first, random gradients. timm's own starts with noise.
+    random = torch.Generator().manual_seed(recipe.seed)
     for head in heads(model):
         for parameter in head.parameters():
-            nn.init.zeros_(parameter)
-    options = ImportOptions(input_size=size, interpolation=sizing.interpolation, colour=sizing.colour)
+            nn.init.normal_(parameter, std=recipe.head_noise, generator=random)
+    options = ImportOptions(
+        input_size=size, interpolation=sizing.interpolation, colour=sizing.colour, tile_microns=recipe.tile_microns
+    )
     config = describe(model, classes, options)
     if isinstance(model, VisionTransformer):
         if size[0] % (patch := model.patch_embed.patch_size[0]):

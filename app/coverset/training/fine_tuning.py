@@ -10,18 +10,19 @@ from torch import Tensor
 
 from coverset.errors import ModelFailure
 from coverset.model.network import Network
-from coverset.training.augmentation import augment, stained_patches_only
+from coverset.training.augmentation import augment
 from coverset.training.batches import PASS_SIZE, images_of, in_parts, outputs_of
 from coverset.training.checkpoints import Checkpoint
 from coverset.training.examples import Examples, Indices
 from coverset.training.objective import loss_weights, validate, weighted_loss
+from coverset.training.patches import logits_from_patches
 from coverset.training.progress import OnProgress, Validation
 from coverset.training.recipe import Precision, Recipe
 from coverset.training.splits import Fold
 
 WARM_UP_SHARE = 0.1
 # However few patches it saw before, a model ends its training on whole images, as it will be served.
-WHOLE_IMAGE_SHARE = 0.1
+WHOLE_IMAGE_SHARE = 0.05
 
 
 class FineTuning:
@@ -82,15 +83,12 @@ class FineTuning:
             on_progress(stage, step + 1, steps)
 
     def _step(self, batch: Indices, patch_share: float) -> None:
-        network, recipe = self._network, self._recipe
+        network, model, recipe = self._network, self._network.model, self._recipe
         self._optimiser.zero_grad()
         for rows in in_parts(batch, PASS_SIZE):
             images = network.normalise(augment(images_of(self._examples, rows, network), recipe))
-            with (
-                stained_patches_only(network.model, images, patch_share),
-                torch.autocast(self._device.type, self._dtype, enabled=self._dtype is not None),
-            ):
-                logits = network.model(images)
+            with torch.autocast(self._device.type, self._dtype, enabled=self._dtype is not None):
+                logits = model(images) if patch_share == 1 else logits_from_patches(model, images, patch_share)
             labels = torch.from_numpy(self._examples.labels[rows]).to(self._device)
             loss = weighted_loss(logits.float(), labels, self._weights[rows].to(self._device), recipe.label_smoothing)
             if not loss.isfinite():

@@ -20,8 +20,10 @@ class Recipe:
     input_size: int | None = None
     depth: int | None = None
     colour: ColourPolicy = "stored"
+    tile_microns: float | None = None
     views: int = 1
     head_only: bool = False
+    head_noise: float = 0.0
 
     held_out_share: float = 0.0
     validation_share: float = 0.2
@@ -81,6 +83,7 @@ PRESETS: dict[Preset, Recipe] = {
     # Narendra et al., "Ensuring Class-Conditional Coverage for Pathological Workflows".
     "paper": Recipe(
         input_size=224,
+        head_noise=0.02,
         held_out_share=0.3,
         folds=5,
         epochs=100,
