@@ -184,3 +184,11 @@ def test_bad_levels_are_refused(change):
 def test_importing_it_loads_nothing_heavy():
     code = "import sys, coverset.conformal; print({'torch', 'scipy.stats'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_a_large_input_keeps_each_row_with_its_own_uniform():
+    logits, labels = labelled([10] * 200)
+    u = np.random.default_rng(0).random(len(labels))
+    forwards = calibrate(logits, labels, score="saps", u=u).predict_sets(logits, 0.8, u=u)
+    backwards = calibrate(logits[::-1], labels[::-1], score="saps", u=u[::-1]).rule(0.8).predict(logits, u=u)
+    assert (forwards == backwards.in_set).all()

@@ -86,6 +86,7 @@ def test_numbers_that_could_be_either_must_be_declared(read):
         ("label,patient,a,b\na,x,1,0\nb,,0,1\n", "Row 3 has no patient"),
         ("label,a,b,age\na,1,-1,50\nb,-1,1,61\n", "Column 4 holds numbers"),
         ("label,a,A\na,1,0\n", "same class"),
+        ("label,a,b,c\na,1,-1,0\nb,-1,1,\n", "Row 3, column 4 holds no number"),
         ("label,prob_a,prob_b\na,0.9,0.9\n", "sum to 1"),
         ({"logits": np.eye(2)}, "'labels'"),
         ({"logits": np.eye(2), "labels": [0]}, "a label a row"),

@@ -18,6 +18,7 @@ from coverset.conformal.arrays import (
     as_patient_codes,
     as_risk,
 )
+from coverset.conformal.blocks import by_blocks
 from coverset.conformal.methods import METHODS, Ccaps, Classwise, Marginal, Method, Thresholding
 from coverset.conformal.ranking import Ranking, widen_ties
 from coverset.conformal.rule import Rule
@@ -71,9 +72,13 @@ class Calibration:
         u: ArrayLike | None = None,
     ) -> Flags:
         """Whether each class is in each row's set."""
-        rule = self.rule(coverage, confidence)
-        log_p = log_softmax(as_logits(logits, self.classes))
-        return rule.admit(self._scorer.every_label(log_p, u), log_p, allow_empty=allow_empty)[0]
+        rule, array = self.rule(coverage, confidence), as_logits(logits, self.classes)
+
+        def admit(rows: slice, uniforms: Floats | None) -> Flags:
+            log_p = log_softmax(array[rows])
+            return rule.admit(self._scorer.every_label(log_p, uniforms), log_p, allow_empty=allow_empty)[0]
+
+        return by_blocks(admit, array, u)
 
     def p_values(self, logits: ArrayLike, *, u: ArrayLike | None = None) -> Floats:
         """For each row and class, the value that must exceed 1 - coverage for the class to be in the set."""

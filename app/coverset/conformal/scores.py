@@ -5,9 +5,7 @@ the same order. Sets depend on the order alone.
 """
 
 import hashlib
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -16,6 +14,7 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from coverset.conformal.arrays import Floats, Indices, as_uniforms, check_peaks
+from coverset.conformal.blocks import by_blocks
 from coverset.errors import InvalidInput
 
 Score = Literal["lac", "aps", "raps", "saps", "margin"]
@@ -24,8 +23,6 @@ SCORES: tuple[Score, ...] = get_args(Score)
 RAPS_PENALTY = 0.01
 RAPS_FREE_RANKS = 1
 SAPS_WEIGHT = 0.2
-CELLS_IN_BLOCK = 1 << 18
-MOST_THREADS = 4
 MANY_CLASSES = 256
 FLOAT32_SUM_ERROR = 1e-6
 _LOWEST = np.finfo(np.float64).min
@@ -150,22 +147,17 @@ class Scorer:
         return self._definition.compute(log_p, self._draw(log_p) if u is None else as_uniforms(u, len(log_p)))
 
     def true_label(self, logits: Floats, labels: Indices, u: ArrayLike | None = None) -> Floats:
-        """The score of each row's own label, a block of rows at a time."""
-        uniforms = None if u is None else as_uniforms(u, len(logits))
+        """The score of each row's own label."""
 
-        def score_block(rows: slice) -> Floats:
+        def score_block(rows: slice, uniforms: Floats | None) -> Floats:
             if self.name == "lac":
                 return _own_lac(logits[rows], labels[rows])
-            block = self.every_label(log_softmax(logits[rows]), None if uniforms is None else uniforms[rows])
+            block = self.every_label(log_softmax(logits[rows]), uniforms)
             own: Floats = block[np.arange(len(block)), labels[rows]]
             return own
 
-        step = max(1, CELLS_IN_BLOCK // logits.shape[1])
-        if len(logits) <= step:
-            return score_block(slice(None))
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
-            blocks = [slice(start, start + step) for start in range(0, len(logits), step)]
-            return np.concatenate(list(pool.map(score_block, blocks)))
+        scores: Floats = by_blocks(score_block, logits, u)
+        return scores
 
     def readable(self, score: float) -> float:
         """A score on its published scale; for `lac`, the probability that has it."""

@@ -67,8 +67,7 @@ def _bare_columns(rows: Sequence[Row], headings: dict[int, str], labels: set[str
     numeric = {
         column: heading
         for column, heading in headings.items()
-        if column in labelled
-        or (name_key(heading) not in _NOT_CLASSES and not any(math.isnan(_number(row.cell(column))) for row in rows))
+        if column in labelled or (name_key(heading) not in _NOT_CLASSES and _mostly_numbers(rows, column))
     }
     if numeric == labelled or len(labelled) < len(labels) or sum_to_one(_numbers(rows, list(numeric))):
         return numeric
@@ -80,11 +79,17 @@ def _bare_columns(rows: Sequence[Row], headings: dict[int, str], labels: set[str
     )
 
 
+def _mostly_numbers(rows: Sequence[Row], column: int) -> bool:
+    return 2 * sum(math.isnan(_number(row.cell(column))) for row in rows) <= len(rows)
+
+
 def _numbers(rows: Sequence[Row], columns: Sequence[int]) -> Floats:
     numbers = np.array([[_number(row.cell(column)) for column in columns] for row in rows])
     if len(faults := np.argwhere(~(numbers < np.inf))):
         row, column = faults[0]
-        raise InvalidInput(f"Row {rows[row].number}, column {columns[column] + 1} holds no number. Fill it in.")
+        raise InvalidInput(
+            f"Row {rows[row].number}, column {columns[column] + 1} holds no number. Write one, as in -1.25."
+        )
     return numbers
 
 
