@@ -156,8 +156,7 @@ class Scorer:
             own: Floats = block[np.arange(len(block)), labels[rows]]
             return own
 
-        scores: Floats = by_blocks(score_block, logits, u)
-        return scores
+        return by_blocks(score_block, logits, u)
 
     def readable(self, score: float) -> float:
         """A score on its published scale; for `lac`, the probability that has it."""
@@ -166,4 +165,5 @@ class Scorer:
     def _draw(self, log_p: Floats) -> Floats:
         # A keyed hash rather than a stream, so that a row gets the same draw whatever shares its call.
         digests = b"".join(hashlib.blake2b(row.tobytes(), key=self._key, digest_size=4).digest() for row in log_p)
-        return (np.frombuffer(digests, dtype="<u4") + 0.5) / 2**32
+        uniforms: Floats = (np.frombuffer(digests, dtype="<u4") + 0.5) / 2**32
+        return uniforms
