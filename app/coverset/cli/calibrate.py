@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 
 
 def calibrate(
-    data: Annotated[Path, typer.Argument(exists=True, help="A labelled folder or archive.")],
+    data: Annotated[
+        Path, typer.Argument(exists=True, help="A folder or archive of labelled images or annotated slides.")
+    ],
     model: ModelName,
     labels: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="A table of labels.")] = None,
     unit: Annotated[

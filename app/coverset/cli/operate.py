@@ -22,7 +22,7 @@ def serve(
 
 
 def backup(folder: Annotated[Path, typer.Argument(file_okay=False, help="A new or empty folder.")]) -> None:
-    """Copy the store's calibrations, record and keys. The service may keep running."""
+    """Copy the store's calibrations, record, slide results and keys. The service may keep running."""
     from coverset.service.hub import open_service
 
     with open_service(existing=True) as service:

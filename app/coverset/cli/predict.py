@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 
 def predict(
-    paths: Annotated[list[Path], typer.Argument(exists=True, help="Images, folders or archives.")],
+    paths: Annotated[
+        list[Path], typer.Argument(exists=True, help="Images, folders or archives of them, or whole slides.")
+    ],
     model: ModelName,
     coverage: Coverage = None,
     confidence: Confidence = None,
@@ -24,12 +26,19 @@ def predict(
     reference: Annotated[str | None, typer.Option(help="An accession number, recorded as a keyed hash.")] = None,
     as_json: AsJson = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+    slide: Annotated[bool, typer.Option("--slide", help="Each folder, archive or image is one slide.")] = False,
+    mpp: Annotated[float | None, typer.Option(help="A slide's microns per pixel. Implies --slide.")] = None,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", file_okay=False, help="Where each slide's folder of results goes.")
+    ] = Path("slide-results"),
 ) -> None:
-    """Give each image its set of diagnoses, and record it. Exits with 1 if any image failed."""
+    """Give each image, or each tile of a slide, its set of diagnoses. Exits with 1 if any file failed."""
+    from coverset.cli.slides import predict_slides
+    from coverset.images.slides.locating import is_slide
     from coverset.service.access import OWNER
     from coverset.service.exports import batch_csv, batch_json
     from coverset.service.hub import open_service
-    from coverset.service.options import PredictionOptions, Subject
+    from coverset.service.options import PredictionOptions, SlideOptions, Subject
     from coverset.service.predicting import Order
 
     if as_json and as_csv:
@@ -45,6 +54,11 @@ def predict(
 
     with open_service() as service:
         order = Order.of(service.models.get(model), options, OWNER)
+        # Among images, a slide fails alone, like any other file that is not one image.
+        if slide or mpp is not None or all(is_slide(path, service.settings.limits) for path in paths):
+            details = SlideOptions(patient=patient, reference=reference, mpp=mpp)
+            form: Literal["table", "json", "csv"] = "json" if as_json else "csv" if as_csv else "table"
+            raise typer.Exit(1 if predict_slides(service, order, paths, details, output, form) else 0)
         subject = Subject(patient=patient, reference=reference)
         items = counting_failures(service.predictions.predict_paths(order, paths, subject))
         if as_json or as_csv:

@@ -8,6 +8,7 @@ from coverset.images.labelled import LabelledImage, LabelledSet, read_labelled
 from coverset.images.layouts.label_table import COLUMN_SYNONYMS
 from coverset.images.limits import Limits
 from coverset.images.names import name_key
+from coverset.images.opening import names_patients, open_labelled
 from coverset.images.preprocessing import Pixels, PreparedImage, Preprocessing, prepare_decoded
 from coverset.images.scan import LabelledScan
 from coverset.images.synthetic import control_files, draw
@@ -33,7 +34,9 @@ __all__ = [
     "is_archive",
     "map_ahead",
     "name_key",
+    "names_patients",
     "open_files",
+    "open_labelled",
     "prepare",
     "prepare_decoded",
     "read_labelled",

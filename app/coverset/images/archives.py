@@ -1,8 +1,9 @@
-"""The files of a folder, ZIP or tar archive. Nothing is ever unpacked under its own name."""
+"""The files of a folder, ZIP or tar archive. Nothing is unpacked here under its own name."""
 
 import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -43,7 +44,7 @@ def open_files(path: Path, limits: Limits = DEFAULT_LIMITS, scratch: Path | None
             if not is_junk(member.name):
                 limits.check("files", len(files) + 1)
                 read = partial(_read_within_limit, member.size, member.read, limits)
-                files.append(File("/".join(path_parts(member.name)), member.size, read))
+                files.append(replace(member, name="/".join(path_parts(member.name)), read=read))
         yield files
 
 
@@ -68,7 +69,9 @@ def _folder_members(folder: Path, prefix: str, ancestors: frozenset[Path]) -> It
     for path in paths:
         name = prefix + path.name.encode(errors="replace").decode()
         if not path.is_dir():
-            yield File(name, path.stat().st_size if path.is_file() else 0, partial(_read_path, str(path)))
+            yield File(
+                name, path.stat().st_size if path.is_file() else 0, partial(_read_path, str(path)), path=str(path)
+            )
         elif not is_junk(name):
             yield from _folder_members(path, f"{name}/", ancestors | {real})
 

@@ -1,8 +1,9 @@
 """From any 8-bit image to RGB on white."""
 
 import io
+from functools import lru_cache
 
-from PIL import Image
+from PIL import Image, ImageCms
 
 from coverset.errors import UnreadableImage
 from coverset.images.preprocessing import ColourPolicy
@@ -27,13 +28,16 @@ def to_rgb(image: Image.Image, colour: ColourPolicy) -> Image.Image:
 
 
 def _to_srgb(image: Image.Image, profile: bytes) -> Image.Image:
-    from PIL import ImageCms
-
     try:
         source = image.convert(_MODE_OF_PROFILE[profile[16:20]])
-        transform = ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), source.mode, "RGB")
-        return transform.apply(source)
+        return _transform(profile, source.mode).apply(source)
     except (KeyError, ImageCms.PyCMSError):
         raise UnreadableImage(
             "The image's colour profile is damaged, and this model needs it applied. Export the image as sRGB."
         ) from None
+
+
+@lru_cache(maxsize=2)
+def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform:
+    """Building one takes longer than applying it, and a slide's tiles all share theirs."""
+    return ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB")

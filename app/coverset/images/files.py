@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from coverset.errors import CoversetError
@@ -22,11 +22,16 @@ _SIDE_FILE = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class File:
-    """`name` is only ever text, never a path. `read` may be called from any thread, and more than once."""
+    """`name` is only ever text, never a path. `read` may be called from any thread, and more than once.
+
+    A file too large to `read`, such as a slide, lies at `path`, or comes in `chunks`, one file at a time.
+    """
 
     name: str
     size: int
     read: Callable[[], bytes]
+    chunks: Callable[[], Iterator[bytes]] | None = None
+    path: str | None = None
 
 
 def path_parts(name: str) -> tuple[str, ...]:

@@ -47,7 +47,11 @@ def read_labelled(
     limits.check("files", len(images))
     if not images:
         raise InvalidInput("There are no images. Put them in a folder for each class, or beside a table of labels.")
-    listing = _list(images, side_files, table, classes, limits)
+    return match_labels(_list(images, side_files, table, classes, limits), classes)
+
+
+def match_labels(listing: Listing, classes: Sequence[str] | None) -> LabelledSet:
+    """Find each entry's class by name, or raise `FaultyRows`."""
     names = tuple(_classes_in(listing.entries) if classes is None else classes)
     keys = [name_key(name) for name in names]
 

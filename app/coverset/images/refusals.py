@@ -8,7 +8,7 @@ from coverset.errors import InvalidInput, UnreadableImage, WholeSlide
 def whole_slide() -> WholeSlide:
     return WholeSlide(
         "The file is a whole slide, which would lose its detail if shrunk to one image. "
-        "Cut it into tiles at the model's magnification and send those."
+        "Post it to /v1/models/{model}/slides, or give it alone to `coverset predict`, which cut it into tiles."
     )
 
 

@@ -62,6 +62,8 @@ def tar_members(path: Path, limits: Limits, resources: ExitStack, scratch: Path 
             if member.size <= limits.image_bytes:  # A larger one is refused before it is read.
                 spool.writelines(_chunks(archive, member))
             file = File(member.name, member.size, partial(_read_at, spool, lock, start, member.size))
+        if member.isfile() and member.size > limits.image_bytes:
+            file = replace(file, chunks=partial(_chunks, archive, member))
         seen[member.name] = file
         yield file
 

@@ -14,6 +14,7 @@ from coverset.images.files import File
 from coverset.images.limits import Limits
 
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
+_CHUNK = 2**20
 _LONGEST_TRAILER, _LONG_ENTRY = 2**17, 512
 _BOUNDED_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _UNBOUNDED_METHODS = (zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
@@ -53,10 +54,11 @@ def zip_members(path: Path, limits: Limits, resources: ExitStack) -> Iterator[Fi
                 "The archive uses a compression method that can't be read, such as Deflate64. "
                 "Pack it again as an ordinary ZIP (Deflate) or as a tar."
             )
-        is_link = stat.S_ISLNK(member.external_attr >> 16)
-        yield File(
-            _name(member), member.file_size, refusals.refuse_link if is_link else partial(_read, archive, member)
-        )
+        if stat.S_ISLNK(member.external_attr >> 16):
+            yield File(_name(member), member.file_size, refusals.refuse_link)
+        else:
+            chunks = partial(_chunks, archive, member)
+            yield File(_name(member), member.file_size, partial(_read, archive, member), chunks)
 
 
 def _name(member: zipfile.ZipInfo) -> str:
@@ -68,13 +70,18 @@ def _name(member: zipfile.ZipInfo) -> str:
 
 
 def _read(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
+    return b"".join(_chunks(archive, member))
+
+
+def _chunks(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[bytes]:
     """Unpack no more than the member's stated size, whatever it really holds."""
     try:
         with archive.open(member) as stream:
             if member.compress_type in _BOUNDED_METHODS:
-                return stream.read(member.file_size)
+                yield from iter(partial(stream.read, _CHUNK), b"")
+                return
             # zipfile expands all that it reads of these at once, so it is fed in sips.
             stream.MIN_READ_SIZE = 64  # type: ignore[attr-defined]
-            return b"".join(iter(partial(stream.read1, 64), b""))  # type: ignore[attr-defined]
+            yield from iter(partial(stream.read1, 64), b"")  # type: ignore[attr-defined]
     except Exception:
         raise UnreadableImage("The file is damaged inside the archive. Pack the archive again.") from None

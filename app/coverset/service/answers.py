@@ -10,6 +10,7 @@ from coverset.service.options import Unit
 from coverset.service.problems import Problem
 
 Source = Literal["reference", "uploaded"]
+Pattern = Literal["solid", "stripes", "dots", "crosses"]
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
 
@@ -99,6 +100,7 @@ class Activation(BaseModel):
 
 
 class Calibration(CalibrationSummary):
+    kind: Literal["calibration"]
     id: str
     model: str
     source: Source
@@ -116,21 +118,69 @@ class Model(BaseModel):
     classes: list[str] = []
     architecture: str | None = None
     input_size: list[int] = Field([], description="Channels, height and width.", examples=[[3, 224, 224]])
+    tile_microns: float | None = Field(None, description="A tile's side in µm. Without it, slides are refused.")
     fingerprint: str | None = None
     engine: str | None = None
     calibration: Calibration | None = Field(None, description="The active one.")
 
 
+class SetArea(BaseModel):
+    prediction_set: list[str]
+    decision: Decision
+    tiles: int
+    area_mm2: float
+    share: float = Field(description="Of the tiles analysed.")
+
+
+class SlideLayout(BaseModel):
+    """The scanned area, which the pictures show, and its tiles. Lengths are in level-0 pixels."""
+
+    x: int
+    y: int
+    width: int
+    height: int
+    tile_width: int
+    tile_height: int
+    mpp_x: float
+    mpp_y: float
+    mpp_given: bool = Field(description="The scale is the request's, not the file's.")
+    level: int = Field(description="The pyramid level that the tiles were read from.")
+    thumbnail_tile_side: int = Field(description="A tile's side in the thumbnail, the mask and the overlay.")
+
+
+class LegendEntry(BaseModel):
+    decision: Decision
+    label: str | None = Field(description="The class, if the decision is `single`.")
+    colour: str = Field(examples=["#d55e00"])
+    pattern: Pattern
+
+
+class SlideSummary(BaseModel):
+    """What a slide's tiles add up to. It is no diagnosis of the slide, and the areas carry no guarantee."""
+
+    kind: Literal["slide"]
+    model: str
+    tiles: int
+    area_mm2: float = Field(description="Of the tiles analysed.")
+    tissue_mm2: float = Field(description="Of the tissue mask.")
+    areas: list[SetArea] = Field(description="Largest first.")
+    layout: SlideLayout
+    legend: list[LegendEntry]
+    classes: list[ClassThreshold]
+    calibration: CalibrationUsed
+    notes: list[str]
+
+
 class Job(BaseModel):
     id: str
-    kind: Literal["calibration"]
+    kind: Literal["calibration", "slide"]
     model: str
     status: JobStatus
     progress: float = Field(description="From 0 to 1.")
     created_at: datetime
     finished_at: datetime | None
     key_id: str | None
-    result: Calibration | None
+    result: Calibration | SlideSummary | None
     error: Problem | None
 
 

@@ -1,8 +1,8 @@
 """Making, listing and activating calibrations."""
 
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,7 @@ from sqlalchemy import Connection, RowMapping
 
 from coverset import conformal
 from coverset.errors import Conflict, InvalidInput, NotCalibrated
-from coverset.images import LabelledSet, Limits, open_files, read_labelled
+from coverset.images import File, LabelledSet, Limits, names_patients
 from coverset.model.evidence import REFERENCE_FILE
 from coverset.service import scoring, thresholds
 from coverset.service.access import Caller
@@ -35,17 +35,19 @@ class Calibrations:
         self._store = store
         self._limits = limits
 
-    @contextmanager
-    def open_upload(self, model: ServedModel, upload: Upload) -> Iterator[LabelledSet]:
-        with ExitStack() as stack:
-            files = upload.files("images")
-            if upload.files("archive"):
-                files = stack.enter_context(open_files(upload.path("archive"), self._limits, scratch=upload.folder))
-            yield read_labelled(files, next(iter(upload.files("labels")), None), model.classes, self._limits)
+    def open_upload(
+        self, model: ServedModel, upload: Upload, keep_going: Callable[[], None]
+    ) -> AbstractContextManager[LabelledSet]:
+        return scoring.open_for(model.bundle, *_contents(upload), self._limits, upload.folder, keep_going)
 
-    def check(self, model: ServedModel, labelled: LabelledSet, options: CalibrationOptions) -> None:
-        """Raise whatever can be known to fail without decoding an image."""
-        scoring.resolve_unit(labelled, options.unit)
+    def check_upload(self, model: ServedModel, upload: Upload, options: CalibrationOptions) -> None:
+        """Raise whatever can be known to fail without decoding an image or opening a slide."""
+        microns = model.bundle.config.tile_microns
+        has_patients = names_patients(*_contents(upload), model.classes, microns, self._limits, upload.folder)
+        self._check(model, has_patients, options)
+
+    def _check(self, model: ServedModel, has_patients: bool, options: CalibrationOptions) -> None:
+        scoring.resolve_unit(has_patients, options.unit)
         count = len(model.classes)
         conformal.calibrate(
             np.eye(count),
@@ -85,7 +87,7 @@ class Calibrations:
     def from_path(
         self, model: ServedModel, data: Path, table: Path | None, options: CalibrationOptions, progress: OnProgress
     ) -> Calibration:
-        with scoring.open_labelled(data, table, model.classes, self._limits) as labelled:
+        with scoring.open_for(model.bundle, data, table, self._limits) as labelled:
             save = self.prepare(model, labelled, options, None, progress)
         with self._store.database.write() as connection:
             return save(connection)
@@ -96,7 +98,7 @@ class Calibrations:
         """Put a calibration for every engine here into the bundle, so that it serves wherever it is copied."""
         if options != CalibrationOptions(unit=options.unit):
             raise InvalidInput("A reference calibration uses the default method and coverage. Give only its unit.")
-        with scoring.open_labelled(data, table, model.classes, self._limits) as labelled:
+        with scoring.open_for(model.bundle, data, table, self._limits) as labelled:
             scored = self._score(model, model.pipeline.engines, labelled, options, progress)
         path = model.bundle.path / REFERENCE_FILE
         write_private(path, scored.evidence.to_bytes())
@@ -110,8 +112,8 @@ class Calibrations:
         options: CalibrationOptions,
         progress: OnProgress,
     ) -> Scored:
-        self.check(model, labelled, options)
-        unit = scoring.resolve_unit(labelled, options.unit)
+        self._check(model, labelled.has_patients, options)
+        unit = scoring.resolve_unit(labelled.has_patients, options.unit)
         return scoring.score(model.pipeline, engines, labelled, unit, self._limits, progress)
 
     def get(self, model: ServedModel, id: str) -> Calibration:
@@ -156,10 +158,16 @@ class Calibrations:
         return _from_row(connection, model, row)
 
 
+def _contents(upload: Upload) -> tuple[Path | list[File], File | None]:
+    data = upload.path("archive") if upload.files("archive") else upload.files("images")
+    return data, next(iter(upload.files("labels")), None)
+
+
 def _from_row(connection: Connection, model: ServedModel, row: RowMapping) -> Calibration:
     activations = calibrations.activations_of(connection, row["id"])
     active = row["id"] == model.active_id(connection)
-    return Calibration.model_validate({**row["summary"], **row, "active": active, "activations": activations})
+    state = {"kind": "calibration", "active": active, "activations": activations}
+    return Calibration.model_validate({**row["summary"], **row, **state})
 
 
 def _unusable_active(model: ServedModel, store: Store) -> str | None:

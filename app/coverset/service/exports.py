@@ -19,8 +19,12 @@ def _is_formula(cell: object) -> bool:
     return isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
 
 
+def number_columns(classes: Sequence[str]) -> list[str]:
+    return [f"{kind}_{label}" for kind in ("prob", "p_value") for label in classes]
+
+
 def batch_csv(items: Iterable[BatchItem], classes: Sequence[str]) -> Iterator[str]:
-    numbers = [f"{kind}_{label}" for kind in ("prob", "p_value") for label in classes]
+    numbers = number_columns(classes)
     yield csv_line(["filename", "decision", "prediction_set", *numbers, "id", "calibration", "error"])
     for item in items:
         if found := item.prediction:

@@ -21,6 +21,7 @@ from coverset.service.predicting import Predictions
 from coverset.service.problems import problem_from
 from coverset.service.served import ServedModel
 from coverset.service.settings import Settings
+from coverset.service.slides.jobs import Slides, run_slide
 from coverset.service.worker import Attempt, Worker
 from coverset.store.home import SECRET_FILE, Store
 from coverset.store.uploads import Upload
@@ -37,8 +38,10 @@ class Service:
         self.models = Catalog(settings.model_folders, partial(ServedModel, store=store, metrics=self.metrics))
         self.predictions = Predictions(store, settings.limits, self.metrics)
         self.calibrations = Calibrations(store, settings.limits)
-        self._worker = Worker(store, {"calibration": self._run_calibration})
+        run_slide_job = partial(run_slide, store, self.models, settings.limits)
+        self._worker = Worker(store, {"calibration": self._run_calibration, "slide": run_slide_job})
         self.jobs = Jobs(store, self._worker, settings.max_queued_jobs)
+        self.slides = Slides(store, self.jobs)
         self.image_places = Places(settings.max_queued_images, "COVERSET_MAX_QUEUED_IMAGES")
         self.upload_places = Places(settings.max_queued_uploads, "COVERSET_MAX_QUEUED_UPLOADS")
         self._warming = threading.Thread(target=self._warm_up, name="warm-up", daemon=True)
@@ -67,6 +70,7 @@ class Service:
                 classes=list(config.classes),
                 architecture=config.architecture,
                 input_size=[3, config.preprocessing.height, config.preprocessing.width],
+                tile_microns=config.tile_microns,
                 fingerprint=model.bundle.fingerprint,
             )
             try:
@@ -98,13 +102,12 @@ class Service:
     def submit_calibration(
         self, model: ServedModel, upload: Upload, options: CalibrationOptions, caller: Caller
     ) -> Job:
-        with self.calibrations.open_upload(model, upload) as labelled:
-            self.calibrations.check(model, labelled, options)
+        self.calibrations.check_upload(model, upload, options)
         return self.jobs.accept("calibration", model.name, options, upload, caller)
 
     def _run_calibration(self, attempt: Attempt) -> Save:
         model, options = self.models.get(attempt.model), CalibrationOptions(**attempt.options)
-        with self.calibrations.open_upload(model, attempt.upload) as labelled:
+        with self.calibrations.open_upload(model, attempt.upload, lambda: attempt.report(0, 1)) as labelled:
             return self.calibrations.prepare(model, labelled, options, attempt.key_id, attempt.report)
 
     def _count_jobs(self) -> float:

@@ -2,16 +2,17 @@
 
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from pydantic import BaseModel
 from sqlalchemy import Connection, RowMapping
 
 from coverset.errors import Conflict, NotFound
-from coverset.service.access import Caller
+from coverset.service.access import OWNER, Caller
 from coverset.service.admission import require_room
 from coverset.service.answers import Job
-from coverset.service.worker import Worker
+from coverset.service.options import Subject
+from coverset.service.worker import Watch, Worker
 from coverset.store import faults, jobs
 from coverset.store.home import Store
 from coverset.store.uploads import Upload
@@ -24,17 +25,17 @@ class Jobs:
         self._most_queued = most_queued
 
     @contextmanager
-    def new_upload(self) -> Iterator[Upload]:
+    def new_upload(self, *, wake: bool = True) -> Iterator[Upload]:
         """A folder for a request's files, which is removed afterwards unless a job has taken it over."""
         upload = Upload(self._store.uploads / uuid.uuid4().hex)
         try:
             with upload.lock(wait=5):
                 yield upload
         finally:
-            if upload.handed_over:
-                self._worker.wake(upload.id)
-            else:
+            if not upload.handed_over:
                 upload.remove()
+            elif wake:
+                self._worker.wake(upload.id)
 
     def count_unfinished(self) -> int:
         with self._store.database.read() as connection:
@@ -43,14 +44,35 @@ class Jobs:
     def require_room(self) -> None:
         require_room(self.count_unfinished(), self._most_queued, "COVERSET_MAX_QUEUED_JOBS")
 
-    def accept(self, kind: str, model: str, options: BaseModel, upload: Upload, caller: Caller) -> Job:
+    def accept(
+        self, kind: str, model: str, options: BaseModel, upload: Upload, caller: Caller, subject: Subject | None = None
+    ) -> Job:
         upload.save()
         with self._store.database.write() as connection:
             jobs.add(
-                connection, id=upload.id, kind=kind, model=model, options=options.model_dump(), key_id=caller.key_id
+                connection,
+                id=upload.id,
+                kind=kind,
+                model=model,
+                options=options.model_dump(),
+                key_id=caller.key_id,
+                patient_hash=self._store.subject_hash("patient", subject.patient if subject else None),
+                reference_hash=self._store.subject_hash("reference", subject.reference if subject else None),
             )
             job = self._find(connection, upload.id, caller)
         upload.handed_over = True
+        return job
+
+    def run_here(self, id: str, watch: Watch) -> Job:
+        """Run a job in this thread, or wait for whoever holds it. An interruption cancels it."""
+        try:
+            while (job := self.get(id, OWNER)).finished_at is None:
+                watch(int(100 * job.progress), 100)
+                self._worker.run(id, watch)
+        except KeyboardInterrupt:
+            with suppress(Conflict):
+                self.cancel(id, OWNER)
+            raise
         return job
 
     def get(self, id: str, caller: Caller) -> Job:
@@ -73,7 +95,7 @@ class Jobs:
         upload = Upload(self._store.uploads / job.id)
         with upload.lock() as idle:
             if idle:
-                upload.remove()
+                self._worker.clear_up(upload)
         return job
 
     def _find(self, connection: Connection, id: str, caller: Caller) -> Job:

@@ -59,6 +59,12 @@ class Subject(BaseModel):
     reference: str | None = Field(None, max_length=256, description="An accession number.")
 
 
+class SlideOptions(Subject):
+    mpp: float | None = Field(
+        None, ge=0.01, le=1000, description="Microns per pixel at full resolution. It overrules the file's own scale."
+    )
+
+
 def coverage_by_class(asked: Sequence[str], classes: Sequence[str], defaults: Sequence[float]) -> tuple[float, ...]:
     """Read values like `0.9` and `HSIL:0.99`. A named class wins over a bare number, whatever their order."""
     levels: dict[int | None, float] = {}

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
+from coverset.conformal import Sets
 from coverset.errors import InvalidInput, ModelFailure, NotFound, TooLarge
 from coverset.images import File, Limits, PreparedImage, image_files, is_archive, map_ahead, open_files, prepare
 from coverset.model.batching import Batcher
-from coverset.model.engine import core_count
+from coverset.model.engine import Logits, core_count
 from coverset.model.evidence import uniform
 from coverset.service.access import Caller
 from coverset.service.answers import BatchItem, ClassResult, Prediction, RecordedPrediction
@@ -35,12 +36,18 @@ class Order:
     model: ServedModel
     calibration: BoundCalibration
     terms: Terms
+    options: PredictionOptions
     caller: Caller
 
     @classmethod
     def of(cls, model: ServedModel, options: PredictionOptions, caller: Caller) -> "Order":
         calibration = model.active()
-        return cls(model, calibration, calibration.terms(options), caller)
+        return cls(model, calibration, calibration.terms(options), options, caller)
+
+    def sets(self, logits: Logits, digests: Sequence[bytes]) -> Sets:
+        """From a row of logits and a digest for each image to its set. Images and slides' tiles both come here."""
+        u = np.array([uniform(self.calibration.salt, digest) for digest in digests])
+        return self.terms.rule.predict(logits, u=u, allow_empty=self.terms.allow_empty)
 
 
 class Predictions:
@@ -62,8 +69,8 @@ class Predictions:
                 model=prediction.model,
                 calibration_id=order.calibration.id,
                 image_hash=image.digest.hex(),
-                patient_hash=self._store.keyed_hash("patient", subject.patient) if subject.patient else None,
-                reference_hash=self._store.keyed_hash("reference", subject.reference) if subject.reference else None,
+                patient_hash=self._store.subject_hash("patient", subject.patient),
+                reference_hash=self._store.subject_hash("reference", subject.reference),
                 decision=prediction.decision,
                 answer=prediction.model_dump_json(),
                 key_id=order.caller.key_id,
@@ -130,8 +137,7 @@ class Predictions:
 def _answer(order: Order, image: PreparedImage, bulk: bool) -> Prediction:
     terms = order.terms
     logits = order.calibration.runner.logits(image.pixels, bulk=bulk)
-    u = np.array([uniform(order.calibration.salt, image.digest)])
-    sets = terms.rule.predict(logits[None], u=u, allow_empty=terms.allow_empty)
+    sets = order.sets(logits[None], [image.digest])
     columns = (values[0].tolist() for values in (sets.in_set, sets.added, sets.probabilities, sets.p_values))
     classes = [
         ClassResult(**vars(threshold), in_set=in_set, added=added, probability=probability, p_value=p_value)

@@ -15,10 +15,10 @@ _POLL_SECONDS = 0.1
 class JobQueue:
     """A message may be lost or doubled without harm, since the jobs table decides what runs."""
 
-    def __init__(self, store: Store, run: Callable[[str], None]) -> None:
+    def __init__(self, store: Store, kind: str, run: Callable[[str], None]) -> None:
         # Huey pickles its messages, so it must accept only ones that this store signed.
         serializer = SignedSerializer(secret=store.keyed_hash("queue", ""))
-        self._huey = SqliteHuey("coverset", filename=store.folder / "queue.db", results=False, serializer=serializer)
+        self._huey = SqliteHuey(kind, filename=store.folder / "queue.db", results=False, serializer=serializer)
 
         def run_job(id: str) -> None:
             run(id)

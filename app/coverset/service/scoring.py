@@ -1,8 +1,8 @@
 """Runs a model over a labelled data set, for a calibration or an evaluation."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,8 +18,7 @@ from coverset.images import (
     Limits,
     PreparedImage,
     map_ahead,
-    open_files,
-    read_labelled,
+    open_labelled,
 )
 from coverset.images.synthetic import control_files
 from coverset.model.bundle import Bundle
@@ -44,8 +43,8 @@ class Scored:
     notes: list[str]
 
 
-def resolve_unit(labelled: LabelledSet, asked: Unit | None) -> Unit:
-    if asked != "image" and not labelled.has_patients:
+def resolve_unit(has_patients: bool, asked: Unit | None) -> Unit:
+    if asked != "image" and not has_patients:
         raise InvalidInput(
             "The images have no patient ids. Add them (a 'patient' column, or class/patient/file folders), or choose "
             "unit=image. That assumes that no two images come from one patient: if some do, coverage on new "
@@ -105,10 +104,26 @@ def _overlap_notes(seen: Seen | None, labelled: LabelledSet) -> list[str]:
     return []
 
 
-@contextmanager
-def open_labelled(data: Path, table: Path | None, classes: Sequence[str], limits: Limits) -> Iterator[LabelledSet]:
-    with open_files(data, limits) as files:
-        yield read_labelled(files, table and File(table.name, table.stat().st_size, table.read_bytes), classes, limits)
+def open_for(
+    bundle: Bundle,
+    data: Path | Sequence[File],
+    table: Path | File | None,
+    limits: Limits,
+    scratch: Path | None = None,
+    keep_going: Callable[[], None] = lambda: None,
+) -> AbstractContextManager[LabelledSet]:
+    """Open labelled data with a model's classes, and cut any slides as its predictions do."""
+    config = bundle.config
+    return open_labelled(
+        data,
+        table,
+        config.classes,
+        config.tile_microns,
+        limits,
+        preprocessing=config.preprocessing,
+        scratch=scratch,
+        keep_going=keep_going,
+    )
 
 
 def score_path(model: str, data: Path, table: Path | None, unit: Unit | None, on_progress: OnProgress) -> "Outputs":
@@ -118,8 +133,8 @@ def score_path(model: str, data: Path, table: Path | None, unit: Unit | None, on
     settings = Settings()
     pipeline = Pipeline(Bundle.open(bundle_path(settings.model_folders, model)))
     classes, engine = pipeline.bundle.config.classes, pipeline.fastest()
-    with open_labelled(data, table, classes, settings.limits) as labelled:
+    with open_for(pipeline.bundle, data, table, settings.limits) as labelled:
         evidence = score(
-            pipeline, [engine], labelled, resolve_unit(labelled, unit), settings.limits, on_progress
+            pipeline, [engine], labelled, resolve_unit(labelled.has_patients, unit), settings.limits, on_progress
         ).evidence
     return Outputs(evidence.outputs[engine].images, evidence.labels, evidence.patients, classes)

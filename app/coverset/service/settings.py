@@ -24,17 +24,21 @@ class Settings(BaseSettings):
     max_image_bytes: ByteSize = ByteSize(Limits.image_bytes)
     max_batch_bytes: ByteSize = ByteSize(4 * GIB)
     max_calibration_bytes: ByteSize = ByteSize(32 * GIB)
+    max_slide_bytes: ByteSize = ByteSize(16 * GIB)
     max_table_bytes: ByteSize = ByteSize(Limits.table_bytes)
     max_unpacked_bytes: ByteSize = ByteSize(Limits.unpacked_bytes)
     max_pixels: PositiveInt = Limits.pixels
     max_files: PositiveInt = Limits.files
     max_rows: PositiveInt = Limits.rows
+    max_flat_pixels: PositiveInt = Limits.flat_pixels
+    max_slide_tiles: PositiveInt = Limits.slide_tiles
 
     max_queued_images: PositiveInt = 256
     max_queued_uploads: PositiveInt = 16
     max_queued_jobs: PositiveInt = 64
-    min_free_disk: ByteSize = ByteSize(GIB // 4)
+    min_free_disk: ByteSize = ByteSize(Limits.free_disk)
     upload_pause_seconds: PositiveFloat = 60
+    slide_pause_seconds: PositiveFloat = Limits.slide_pause_seconds
     shutdown_seconds: NonNegativeFloat = 20
 
     @property
@@ -50,4 +54,8 @@ class Settings(BaseSettings):
             unpacked_bytes=self.max_unpacked_bytes,
             rows=self.max_rows,
             table_bytes=self.max_table_bytes,
+            flat_pixels=self.max_flat_pixels,
+            slide_tiles=self.max_slide_tiles,
+            slide_pause_seconds=self.slide_pause_seconds,
+            free_disk=self.min_free_disk,
         )

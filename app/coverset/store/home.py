@@ -9,7 +9,7 @@ from filelock import FileLock
 from sqlalchemy import inspect, select
 
 from coverset.errors import Conflict, StoreUnavailable
-from coverset.store import sqlite
+from coverset.store import jobs, slide_files, sqlite
 from coverset.store.database import Database, migrate
 from coverset.store.durable import sync, write_private
 from coverset.store.tables import secret_checks
@@ -25,7 +25,8 @@ class Store:
         self.uploads = self.folder / "uploads"
         self.faults = self.folder / "faults"
         self.cache = self.folder / "cache"
-        for path in (self.folder, self.uploads, self.faults, self.cache):
+        self.slides = self.folder / "slides"
+        for path in (self.folder, self.uploads, self.faults, self.cache, self.slides):
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.database = Database(sqlite.sqlite_engine(self.folder / sqlite.FILE_NAME))
         try:
@@ -62,6 +63,9 @@ class Store:
     def keyed_hash(self, purpose: str, text: str) -> str:
         return hmac.digest(self.secret, f"{purpose}:{text}".encode(), "sha256").hex()
 
+    def subject_hash(self, purpose: str, text: str | None) -> str | None:
+        return self.keyed_hash(purpose, text) if text else None
+
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.folder).free
 
@@ -74,7 +78,10 @@ class Store:
         copy.touch(mode=0o600)
         with self.database.read() as connection:
             connection.exec_driver_sql("VACUUM INTO ?", (str(copy),))
+            analysed = jobs.succeeded(connection, "slide")
         sync(copy)
+        for id in analysed:
+            slide_files.copy(self.slides, id, target / self.slides.name)
         write_private(target / SECRET_FILE, self.secret)
 
     def close(self) -> None:

@@ -10,8 +10,19 @@ from coverset.store.tables import jobs, now
 _UNFINISHED = jobs.c.status.in_(["queued", "running"])
 
 
-def add(connection: Connection, *, id: str, kind: str, model: str, options: dict[str, Any], key_id: str | None) -> None:
-    connection.execute(jobs.insert().values(id=id, kind=kind, model=model, options=options, key_id=key_id))
+def add(
+    connection: Connection,
+    *,
+    id: str,
+    kind: str,
+    model: str,
+    options: dict[str, Any],
+    key_id: str | None,
+    patient_hash: str | None,
+    reference_hash: str | None,
+) -> None:
+    whose = {"key_id": key_id, "patient_hash": patient_hash, "reference_hash": reference_hash}
+    connection.execute(jobs.insert().values(id=id, kind=kind, model=model, options=options, **whose))
 
 
 def find(connection: Connection, id: str) -> RowMapping | None:
@@ -25,6 +36,10 @@ def newest_first(connection: Connection, limit: int, offset: int) -> Sequence[Ro
 
 def unfinished(connection: Connection) -> Sequence[str]:
     return connection.scalars(select(jobs.c.id).where(_UNFINISHED).order_by(jobs.c.created_at)).all()
+
+
+def succeeded(connection: Connection, kind: str) -> Sequence[str]:
+    return connection.scalars(select(jobs.c.id).where(jobs.c.kind == kind, jobs.c.status == "succeeded")).all()
 
 
 def claim(connection: Connection, id: str) -> RowMapping | None:

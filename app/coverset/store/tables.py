@@ -105,6 +105,8 @@ jobs = Table(
     Column("attempts", Integer, nullable=False, default=0),
     Column("result", JSON),
     Column("error", JSON),
+    Column("patient_hash", String),
+    Column("reference_hash", String),
     Column("key_id", ForeignKey("keys.id")),
     Column("created_at", UtcTime, nullable=False, default=now),
     Column("finished_at", UtcTime),

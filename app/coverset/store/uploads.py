@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -91,12 +91,22 @@ class Upload:
         assert self._writer is not None
         self._parts[-1].size += self._writer.write(chunk)
 
+    def link(self, field: str, target: Path) -> None:
+        """Stand for a file or folder that is read where it lies, and that outlasts the upload."""
+        self.path(field).symlink_to(target)
+        self._parts.append(_Part(field, "", 0))
+
     def path(self, field: str) -> Path:
         return self.folder / field
 
     def files(self, field: str) -> list[File]:
         self._close_writer()
-        return [File(part.name, part.size, partial(self._read, part)) for part in self._parts if part.field == field]
+        parts = (part for part in self._parts if part.field == field)
+        return [File(part.name, part.size, partial(self._read, part), partial(self._chunks, part)) for part in parts]
+
+    def _chunks(self, part: _Part) -> Iterator[bytes]:
+        for start in range(0, part.size, _IN_MEMORY_BYTES):
+            yield self._read(replace(part, offset=part.offset + start, size=min(_IN_MEMORY_BYTES, part.size - start)))
 
     def _read(self, part: _Part) -> bytes:
         with self.path(part.field).open("rb") as joined:

@@ -19,7 +19,7 @@ _FORM = Form(
     "CalibrationForm",
     CalibrationOptions,
     {
-        "archive": FileField("A ZIP or tar: class/file, class/patient/file, or images and a table."),
+        "archive": FileField("A ZIP or tar: class/file, class/patient/file, images and a table, or annotated slides."),
         "images": FileField("Or image files, named as in the table.", repeated=True),
         "labels": FileField("A table (CSV, TSV or XLSX) of file, label and patient."),
     },

@@ -44,7 +44,7 @@ COLUMN_SYNONYMS = {
         "mrn",
     ),
 }
-_TABLES = (".csv", ".tsv", ".tab", ".xlsx", ".xlsm", ".xls", ".ods")
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".xlsx", ".xlsm", ".xls", ".ods")
 
 
 def read_labels(file: File, limits: Limits) -> Table:
@@ -60,7 +60,7 @@ def find_labels(side_files: Sequence[File], limits: Limits) -> tuple[tuple[Table
     """Return the one table of labels with the folder that it lies in, and why another table wasn't one."""
     found, passed_over = None, None
     for file in side_files:
-        is_table = file.name.lower().endswith(_TABLES)
+        is_table = file.name.lower().endswith(TABLE_SUFFIXES)
         if not is_table and not file.name.lower().endswith(".txt"):
             continue
         try:
@@ -79,7 +79,7 @@ def find_labels(side_files: Sequence[File], limits: Limits) -> tuple[tuple[Table
 def list_images(images: Sequence[File], table: Table, table_folder: Parts = ()) -> Listing:
     if not table.rows:
         raise InvalidInput("The table has a header but no rows. Add a row for each image.")
-    find = _finder([path_parts(image.name) for image in images], table_folder)
+    find = file_finder([path_parts(image.name) for image in images], table_folder)
     listing = Listing()
     named: dict[int, list[int]] = {}
     for row in table.rows:
@@ -132,10 +132,10 @@ def _no_extension(parts: Parts) -> Parts:
     return _any_case((*parts[:-1], parts[-1].rsplit(".", 1)[0]))
 
 
-def _finder(paths: Sequence[Parts], table_folder: Parts) -> Callable[[Parts], list[int]]:
+def file_finder(paths: Sequence[Parts], table_folder: Parts) -> Callable[[Parts], list[int]]:
     """Match a row's path to the files that it ends, or to the one that ends it: either may have more folders."""
     wrapping = tuple(commonprefix([path[:-1] for path in paths]))  # noqa: RUF071 (parts, not letters)
-    depth = max(map(len, paths))
+    depth = max(map(len, paths), default=1)
 
     @cache
     def by_ending(spell: Callable[[Parts], Parts], length: int) -> dict[Parts, list[int]]:

@@ -63,6 +63,8 @@ def upgrade() -> None:
         Column("attempts", Integer, nullable=False),
         Column("result", JSON),
         Column("error", JSON),
+        Column("patient_hash", String),
+        Column("reference_hash", String),
         Column("key_id", String, ForeignKey("keys.id")),
         Column("created_at", DateTime, nullable=False),
         Column("finished_at", DateTime),

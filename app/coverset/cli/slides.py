@@ -1,0 +1,63 @@
+"""`coverset predict` on whole slides."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, get_args
+
+from coverset.cli.output import print_table, progress_bar, say
+from coverset.errors import InvalidInput
+from coverset.service.answers import SlideSummary
+from coverset.service.hub import Service
+from coverset.service.options import SlideOptions
+from coverset.service.predicting import Order
+from coverset.service.slides.jobs import ResultName
+
+
+def predict_slides(
+    service: Service,
+    order: Order,
+    paths: Sequence[Path],
+    options: SlideOptions,
+    output: Path,
+    form: Literal["table", "json", "csv"],
+) -> int:
+    """Write each slide's results to a folder of its name, and return how many slides failed."""
+    folders = [output / path.resolve().stem for path in paths]
+    if len(set(folders)) < len(folders):
+        raise InvalidInput("Two slides have the same name, so their results would share a folder. Run them apart.")
+    if form == "csv" and paths[1:]:
+        raise InvalidInput("--csv prints one slide's tiles. Leave it out: each slide's folder has its tiles.csv.")
+    failures = 0
+    for path, folder in zip(paths, folders, strict=True):
+        with progress_bar("Analysing") as progress:
+            job = service.slides.from_path(order, path, options, progress)
+        if form == "json":
+            print(job.model_dump_json())
+        if not isinstance(job.result, SlideSummary):
+            say(f"Error: {path}: {job.error.detail if job.error else 'The job was cancelled.'}", stderr=True)
+            failures += 1
+            continue
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "summary.json").write_text(job.result.model_dump_json(indent=2), encoding="utf-8")
+        for name in get_args(ResultName):
+            with (folder / name).open("wb") as file:
+                file.writelines(service.slides.result(job.id, name, order.caller))
+        if form == "csv":
+            sys.stdout.writelines(map(bytes.decode, service.slides.result(job.id, "tiles.csv", order.caller)))
+        elif form == "table":
+            _show(path, job.result)
+        for note in [*job.result.notes, f"Wrote {folder}"]:
+            say(note, stderr=True)
+    return failures
+
+
+def _show(path: Path, summary: SlideSummary) -> None:
+    say(f"{path}: {summary.tiles:,} tiles, {summary.area_mm2:.2f} mm²")
+    print_table(
+        ["decision", "set", "tiles", "mm²", "share"],
+        (
+            (area.decision, ", ".join(area.prediction_set), area.tiles, f"{area.area_mm2:.2f}", f"{area.share:.1%}")
+            for area in summary.areas
+        ),
+    )

@@ -1,0 +1,32 @@
+"""Tells tissue from glass. The limits are fixed: one fitted to each slide would split a blank or a full one in two."""
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from scipy import ndimage
+
+from coverset.images.slides.grid import Cells, Grid
+
+Mask = NDArray[np.bool_]
+
+LEAST_TISSUE = 0.25
+_LEAST_CHROMA = 15
+_DARKEST_GLASS = 190
+# Some scanners fill what they skipped with black.
+_BLACK = 25
+
+
+def find_tissue(thumbnail: Image.Image, tile_side: int) -> Mask:
+    """What is coloured or dark, with gaps of under a quarter of a tile closed."""
+    red, green, blue = (np.asarray(band) for band in thumbnail.split())
+    brightest, darkest = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
+    stained = ((brightest - darkest >= _LEAST_CHROMA) | (darkest < _DARKEST_GLASS)) & (brightest > _BLACK)
+    gap = tile_side // 8 * 2 + 1
+    closed: Mask = ndimage.minimum_filter(ndimage.maximum_filter(stained, gap), gap)
+    return closed
+
+
+def cells_with_tissue(mask: Mask, tile_side: int, grid: Grid) -> Cells:
+    whole_tiles = mask[: grid.rows * tile_side, : grid.columns * tile_side]
+    shares = whole_tiles.reshape(grid.rows, tile_side, grid.columns, tile_side).mean(axis=(1, 3))
+    return grid.in_reading_order(np.argwhere(shares.T >= LEAST_TISSUE))
