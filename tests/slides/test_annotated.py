@@ -1,11 +1,13 @@
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 
 from coverset.errors import FaultyRows, InvalidInput
 from coverset.images import File, Limits, Preprocessing, decode, open_labelled
 from tests.support.client import detail
-from tests.support.data import CLASSES, zipped
+from tests.support.data import CLASSES
 from tests.support.slides import TILE_MICRONS, geojson, known_tiles, leica, mosaic, pyramid, region
 
 COLUMNS = geojson(region("Neutrophil", 0, 0, 1, 3), region("lymphocyte", 1, 0, 3, 3), region("eosinophil", 3, 0, 4, 3))
@@ -16,6 +18,13 @@ def annotated(patients=3):
     for n in range(patients):
         files |= {f"scans/s{n}.tif": pyramid(mosaic(known_tiles(20 * n))), f"regions/s{n}.geojson": COLUMNS}
     return files
+
+
+def write(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return folder
 
 
 def open_slides(files, classes=CLASSES, microns=TILE_MICRONS):
@@ -30,9 +39,7 @@ def test_slides_calibrate_as_their_tiles_do(run, client, home):
         for n in range(3)
         for (column, row), tile in known_tiles(20 * n).items()
     }
-    for name, content in annotated().items():
-        (path := home / "data" / name).parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
+    write(home / "data", annotated())
 
     expected, from_slides = (client.calibrate(files, coverage="0.7") for files in (tiles, annotated()))
     from_folder = json.loads(run("calibrate", home / "data", "-m", "tiny", "--coverage", "0.7", "--json")[1])
@@ -91,8 +98,10 @@ def test_slides_need_a_scale():
         pass
 
 
-def test_slides_larger_than_any_image_are_unpacked(tmp_path):
-    (archive := tmp_path / "slides.zip").write_bytes(zipped(annotated(1)))
+@pytest.mark.parametrize("packing", ["zip", "tar", "gztar"])
+def test_slides_larger_than_any_image_are_unpacked(tmp_path, tmp_path_factory, packing):
+    folder = write(tmp_path_factory.mktemp("slides"), annotated(1))
+    archive = Path(shutil.make_archive(tmp_path / "slides", packing, folder))
 
     with open_labelled(archive, None, None, TILE_MICRONS, Limits(image_bytes=20_000), scratch=tmp_path) as labelled:
         assert len(labelled.images) == 9

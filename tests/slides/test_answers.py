@@ -1,11 +1,13 @@
 import io
 import json
 import tarfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image, ImageColor
 
+from coverset.service.predicting import Order
 from tests.support.client import detail
 from tests.support.data import CLASSES, zipped
 from tests.support.slides import (
@@ -91,6 +93,23 @@ def test_the_results_agree_with_each_other(calibrated):
     assert "no diagnosis of the slide" in " ".join(summary["notes"])
 
 
+def test_tiles_that_are_out_of_scope_are_no_finding(calibrated, monkeypatch):
+    sets = Order.sets
+
+    def all_out_of_scope(*arguments):
+        found = sets(*arguments)
+        return replace(found, decisions=["out_of_scope"] * len(found.decisions))
+
+    monkeypatch.setattr(Order, "sets", all_out_of_scope)
+    job = analyse(calibrated, pyramid(mosaic(known_tiles())))
+    features = result(calibrated, job, "tiles.geojson").json()["features"]
+    overlay = Image.open(io.BytesIO(result(calibrated, job, "overlay.png").content))
+
+    assert {each["decision"] for each in [*tile_rows(calibrated, job), *job["result"]["areas"]]} == {"out_of_scope"}
+    assert {feature["properties"]["classification"]["names"][0] for feature in features} == {"(out of scope)"}
+    assert {colour[:3] for _, colour in overlay.getcolors() if colour[3]} == {(102, 17, 136), (255, 255, 255)}
+
+
 def test_what_cannot_be_analysed_says_why(serve):
     client = serve(max_flat_pixels=20_000, max_slide_tiles=1000)
     client.calibrate()
@@ -104,6 +123,11 @@ def test_what_cannot_be_analysed_says_why(serve):
         (slide, {"mpp": 20}, "under 8 pixels"),
         (pyramid(np.tile(pixels, (2, 2, 1))), {"mpp": 6}, "COVERSET_MAX_SLIDE_TILES"),
         (slide[: len(slide) // 2], {}, "damaged"),
+        (
+            b"[Virtual Microscope Specimen]\nNoJpegRows=1\nNoJpegColumns=1\nImageFile=../a.jpg\n",
+            {},
+            "outside its folder",
+        ),
         (b"not a slide", {}, "supported format"),
         (zipped({"a.tif": slide, "b.tif": slide}), {}, "one slide at a time"),
     ]

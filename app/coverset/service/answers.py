@@ -31,7 +31,7 @@ class ClassThreshold(BaseModel):
     guarantee: Guarantee
 
 
-class ClassResult(ClassThreshold):
+class ClassAnswer(ClassThreshold):
     in_set: bool
     added: bool = Field(description="In the set only because `allow_empty` is false, which is no finding.")
     probability: float = Field(examples=[0.93])
@@ -52,7 +52,7 @@ class Prediction(BaseModel):
     model: str = Field(examples=["breast-idc"])
     prediction_set: list[str] = Field(examples=[["idc"]])
     decision: Decision
-    classes: list[ClassResult] = Field(description="Every class, in the model's order.")
+    classes: list[ClassAnswer] = Field(description="Every class, in the model's order.")
     calibration: CalibrationUsed
     notes: list[str] = Field(description="What to know before relying on this answer, in plain words.")
 

@@ -16,7 +16,7 @@ from coverset.model.batching import Batcher
 from coverset.model.engine import Logits, core_count
 from coverset.model.evidence import uniform
 from coverset.service.access import Caller
-from coverset.service.answers import BatchItem, ClassResult, Prediction, RecordedPrediction
+from coverset.service.answers import BatchItem, ClassAnswer, Prediction, RecordedPrediction
 from coverset.service.metrics import Metrics
 from coverset.service.options import PredictionOptions, Subject
 from coverset.service.problems import problem_from
@@ -140,7 +140,7 @@ def _answer(order: Order, image: PreparedImage, bulk: bool) -> Prediction:
     sets = order.sets(logits[None], [image.digest])
     columns = (values[0].tolist() for values in (sets.in_set, sets.added, sets.probabilities, sets.p_values))
     classes = [
-        ClassResult(**vars(threshold), in_set=in_set, added=added, probability=probability, p_value=p_value)
+        ClassAnswer(**vars(threshold), in_set=in_set, added=added, probability=probability, p_value=p_value)
         for threshold, in_set, added, probability, p_value in zip(terms.classes, *columns, strict=True)
     ]
     return Prediction(

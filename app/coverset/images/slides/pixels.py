@@ -25,7 +25,7 @@ Box = tuple[float, float, float, float]
 
 _CACHE_BYTES = 32 << 20
 _INDEX_BYTES = 1 << 24
-_LEAVES_FOLDER = re.compile(rb"(?m)^[^=\n]*=[ \t]*([^\n]*/)?\.\./")
+_LEAVES_FOLDER = re.compile(rb"[=/\s]\.\./")
 _FORMATS = (
     "Send SVS, NDPI, SCN, tiled TIFF, DICOM or another format that OpenSlide reads, or a flat PNG, JPEG or TIFF. "
     "A format of several files goes in one ZIP or tar archive."
@@ -118,9 +118,13 @@ def _open(source: Source) -> openslide.OpenSlide | Image.Image:
 
 @lru_cache(maxsize=2)
 def _open_once(source: Source) -> openslide.OpenSlide | Image.Image:
-    if openslide.OpenSlide.detect_format(source.path) is None:
+    vendor = openslide.OpenSlide.detect_format(source.path)
+    if vendor is None:
         return _decode_flat(source)
-    _refuse_outside_files(source.path)
+    if vendor == "mirax":
+        _refuse_outside_files(source.path.with_suffix("") / "Slidedat.ini")
+    elif vendor == "hamamatsu" and not _is_image(source.path):
+        _refuse_outside_files(source.path)
     slide = openslide.OpenSlide(source.path)
     slide.set_cache(openslide.OpenSlideCache(_CACHE_BYTES))
     return slide
@@ -148,9 +152,7 @@ def _is_image(path: Path) -> bool:
         return image_format(file.read(512)) is not None
 
 
-def _refuse_outside_files(path: Path) -> None:
-    """Hamamatsu's and MIRAX's indexes name other files, which OpenSlide would follow out of the upload."""
-    for index in (path, path.with_suffix("") / "Slidedat.ini"):
-        is_text = index.is_file() and index.stat().st_size < _INDEX_BYTES and not _is_image(index)
-        if is_text and _LEAVES_FOLDER.search(index.read_bytes()):
-            raise UnreadableImage("The slide's index names files outside its folder. Export the slide again.")
+def _refuse_outside_files(index: Path) -> None:
+    """An index names the slide's other files, and OpenSlide would follow it out of the upload."""
+    if index.stat().st_size > _INDEX_BYTES or _LEAVES_FOLDER.search(index.read_bytes()):
+        raise UnreadableImage("The slide's index is too long, or names files outside its folder. Export it again.")

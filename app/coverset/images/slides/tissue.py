@@ -10,6 +10,7 @@ from coverset.images.slides.grid import Cells, Grid
 Mask = NDArray[np.bool_]
 
 LEAST_TISSUE = 0.25
+_LEAST_STAINED = 0.25
 _LEAST_CHROMA = 15
 _DARKEST_GLASS = 190
 # Some scanners fill what they skipped with black.
@@ -17,13 +18,13 @@ _BLACK = 25
 
 
 def find_tissue(thumbnail: Image.Image, tile_side: int) -> Mask:
-    """What is coloured or dark, with gaps of under a quarter of a tile closed."""
+    """Where enough pixels nearby are coloured or dark. That fills small gaps, and drops specks of dust."""
     red, green, blue = (np.asarray(band) for band in thumbnail.split())
     brightest, darkest = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
     stained = ((brightest - darkest >= _LEAST_CHROMA) | (darkest < _DARKEST_GLASS)) & (brightest > _BLACK)
-    gap = tile_side // 8 * 2 + 1
-    closed: Mask = ndimage.minimum_filter(ndimage.maximum_filter(stained, gap), gap)
-    return closed
+    nearby = ndimage.uniform_filter(stained.view(np.uint8) * np.uint8(255), tile_side // 16 * 2 + 1)
+    mask: Mask = nearby >= 255 * _LEAST_STAINED
+    return mask
 
 
 def cells_with_tissue(mask: Mask, tile_side: int, grid: Grid) -> Cells:

@@ -13,13 +13,13 @@ from coverset.service.slides.tiles import Tiles
 # Okabe and Ito's palette, then some of Paul Tol's: both are made for colour-blind readers.
 _CLASS_COLOURS = (
     *("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#56b4e9", "#e69f00"),
-    *("#332288", "#882255", "#999933", "#117733", "#aa4499", "#44aa99"),
+    *("#882255", "#999933", "#117733", "#44aa99"),
 )
 _OTHERS: tuple[tuple[Decision, str, Pattern], ...] = (
     ("ambiguous", "#f0e442", "stripes"),
     ("empty", "#000000", "solid"),
-    ("undetermined", "#dddddd", "dots"),
-    ("out_of_scope", "#888888", "crosses"),
+    ("undetermined", "#bbf0ee", "dots"),
+    ("out_of_scope", "#661188", "crosses"),
 )
 
 

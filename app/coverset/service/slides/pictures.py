@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
+from coverset.images import map_ahead
 from coverset.images.slides.survey import Survey
 from coverset.service.answers import LegendEntry
 from coverset.service.slides.legend import legend_indices
@@ -15,23 +16,25 @@ from coverset.service.slides.tiles import Tiles
 
 _OPACITY = 175
 _LEAST_SIDE = 512
+_LEAST_OUTLINED_SIDE = 40
+_INKS = {"stripes": (60, 60, 60), "dots": (60, 60, 60), "crosses": (255, 255, 255)}
 _MEANINGS = {
     "ambiguous": "Ambiguous: several classes",
     "empty": "Empty: no class fits",
     "undetermined": "Undetermined: no finding",
     "out_of_scope": "Out of scope",
 }
-_CAPTION = "Each tile's set of classes.\nNot a diagnosis of the slide."
+_CAPTION = "Each tile's set of classes.\nPlain grey was not analysed.\nNot a diagnosis of the slide."
 
 
 def draw_pictures(survey: Survey, tiles: Tiles, legend: Sequence[LegendEntry]) -> dict[str, bytes]:
     indices = legend_indices(tiles)
     entries = np.full((survey.grid.rows, survey.grid.columns), len(legend), np.uint16)
     entries[tiles["cell"][:, 1], tiles["cell"][:, 0]] = indices
-    # Under the colours the tissue is grey, since its own pink would shift them.
+    # Under the colours the tissue is pale grey, since its own pink or a dark grey would pass for one of them.
     zoom = math.ceil(_LEAST_SIDE / max(survey.thumbnail.size))
     size = zoom * survey.thumbnail.width, zoom * survey.thumbnail.height
-    tissue = survey.thumbnail.convert("L").resize(size).convert("RGBA")
+    tissue = survey.thumbnail.convert("L").point(lambda grey: 100 + 155 * grey // 255).resize(size).convert("RGBA")
     overlay = _overlay(entries, survey.tile_side, survey.thumbnail.size, legend)
     tissue.alpha_composite(overlay if zoom == 1 else _overlay(entries, zoom * survey.tile_side, size, legend))
     pictures = {
@@ -40,7 +43,7 @@ def draw_pictures(survey: Survey, tiles: Tiles, legend: Sequence[LegendEntry]) -
         "overlay.png": overlay,
         "heatmap.png": _with_legend(tissue, legend, np.bincount(indices, minlength=len(legend)).tolist()),
     }
-    return {name: _png(picture) for name, picture in pictures.items()}
+    return dict(zip(pictures, map_ahead(_png, pictures.values(), len(pictures)), strict=True))
 
 
 def _overlay(
@@ -49,7 +52,7 @@ def _overlay(
     """Paint each cell as a square of `side` pixels. An entry past the legend's end is left clear."""
     by_pixel = entries.repeat(side, axis=0).repeat(side, axis=1)
     colours = np.array([*((*ImageColor.getrgb(entry.colour), _OPACITY) for entry in legend), (0, 0, 0, 0)], np.uint8)
-    painted = colours[by_pixel]
+    painted = colours[entries].repeat(side, axis=0).repeat(side, axis=1)
     period = min(24, max(6, side // 2))
     y, x = ((np.arange(length) % period).astype(np.int8) for length in by_pixel.shape)
     y, line = y[:, None], max(1, period // 6)
@@ -58,7 +61,9 @@ def _overlay(
             marks = (x < 2 * line) & (y < 2 * line) if entry.pattern == "dots" else (x + y) % period < line
             if entry.pattern == "crosses":
                 marks |= (x - y) % period < line
-            painted[marks & (by_pixel == index), :3] = 255 if entry.pattern == "crosses" else 60
+            painted[np.nonzero(marks & (by_pixel == index))] = (*_INKS[entry.pattern], _OPACITY)
+    if side >= _LEAST_OUTLINED_SIDE:
+        painted[side - 1 :: side, :, :3] = painted[:, side - 1 :: side, :3] = 255
     overlay = Image.new("RGBA", size)
     overlay.paste(Image.fromarray(painted))
     return overlay
@@ -72,7 +77,7 @@ def _with_legend(tissue: Image.Image, legend: Sequence[LegendEntry], counts: Seq
         for entry, count in zip(legend, counts, strict=True)
     ]
     text_width = max(font.getlength(text) for text in [*texts, *_CAPTION.splitlines()])
-    size = tissue.width + 4 * unit + math.ceil(text_width), max(tissue.height, (2 * len(legend) + 6) * unit)
+    size = tissue.width + 4 * unit + math.ceil(text_width), max(tissue.height, (2 * len(legend) + 7) * unit)
     page = Image.new("RGBA", size, "white")
     page.paste(tissue)
     pen, left, side = ImageDraw.Draw(page), tissue.width + unit, 3 * unit // 2
