@@ -80,7 +80,8 @@ class Worker:
         self._threads: list[threading.Thread] = []
 
     def start(self) -> None:
-        for loop in (*(partial(queue.work, self._stop) for queue in self._queues.values()), self._keep_sweeping):
+        loops: list[Callable[[], None]] = [partial(queue.work, self._stop) for queue in self._queues.values()]
+        for loop in [*loops, self._keep_sweeping]:
             self._threads.append(threading.Thread(target=loop, name="jobs", daemon=True))
             self._threads[-1].start()
 
@@ -115,7 +116,7 @@ class Worker:
                 with self._store.database.write() as connection:
                     job = jobs.claim(connection, id)
                 if job is not None:
-                    details = (job[column] for column in ("model", "options", "key_id"))
+                    details = job["model"], job["options"], job["key_id"]
                     attempt = Attempt(*details, upload, job["attempts"], self._store, self._abandon, watch)
                     with suppress(_Abandoned):
                         self._attempt(job["kind"], attempt, log.debug if watch else log.info)

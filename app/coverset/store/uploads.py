@@ -22,7 +22,7 @@ class ImageUpload:
     """One image: in memory if small, else in a nameless file that even a crash doesn't leave behind."""
 
     def __init__(self, scratch: Path) -> None:
-        self._spool = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=scratch)  # noqa: SIM115
+        self._spool = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=str(scratch))  # noqa: SIM115
 
     def begin(self, field: str, name: str) -> None:
         self._spool.seek(0)

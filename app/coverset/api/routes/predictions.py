@@ -58,7 +58,7 @@ async def predict_batch(request: Request, service: TheService, order: TheOrder, 
 
     def answer() -> IO[bytes]:
         # The answer gathers on disk, so that memory stays flat and a late failure still gets its own status.
-        body = tempfile.SpooledTemporaryFile(1 << 20, dir=service.store.uploads)  # noqa: SIM115
+        body = tempfile.SpooledTemporaryFile(1 << 20, dir=str(service.store.uploads))  # noqa: SIM115
         try:
             for count, text in enumerate(batch_json(service.predictions.predict_upload(order, upload, subject)), 1):
                 if count % _CHECK_CLIENT_EVERY == 0 and from_thread.run(request.is_disconnected):

@@ -72,7 +72,7 @@ def label_tiles(
     size = np.array([grid.tile_width, grid.tile_height])
     tiles = shapely.box(*(cells * size).T, *((cells + 1) * size).T)
     tile_tree = shapely.STRtree(tiles)
-    by_size = sorted(regions, key=lambda region: region.outline.area)
+    by_size = sorted(regions, key=lambda region: shapely.area(region.outline))
     region_tree = shapely.STRtree([region.outline for region in by_size])
     shares = np.zeros((len(cells), max(classes.values(), default=0) + 1))
     for rank, region in enumerate(by_size):
