@@ -1,5 +1,6 @@
 import os
 import shutil
+import uuid
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -25,8 +26,39 @@ def tiny_bundle(tmp_path_factory):
     return path
 
 
+@pytest.fixture(scope="session")
+def tiny_tuning(tiny_bundle, tmp_path_factory):
+    from tests.support.data import tune_tiny_bundle
+
+    return tune_tiny_bundle(shutil.copytree(tiny_bundle, tmp_path_factory.mktemp("tuned") / "tiny"))
+
+
 @pytest.fixture
-def home(tmp_path, tiny_bundle, monkeypatch):
+def tuned(home, tiny_tuning):
+    """The model `tiny` has the int8 engine and a scope. Ask for this before any server."""
+    shutil.copy(tiny_tuning, home / "models" / "tiny")
+
+
+@pytest.fixture
+def database_url(request):
+    """A new PostgreSQL database if TEST_DATABASE_URL names a server. Otherwise None, which means SQLite."""
+    server = os.environ.get("TEST_DATABASE_URL")
+    if not server or request.node.get_closest_marker("sqlite"):
+        assert not request.node.get_closest_marker("cluster"), "set TEST_DATABASE_URL"
+        yield None
+        return
+    import psycopg
+    from sqlalchemy import make_url
+
+    name = f"test_{uuid.uuid4().hex}"
+    with psycopg.connect(server, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+        yield make_url(server).set(database=name).render_as_string(hide_password=False)
+        connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture
+def home(tmp_path, tiny_bundle, monkeypatch, database_url):
     """A lab's folder, which the environment points at: an empty store, and the model `tiny` alone."""
     shutil.copytree(tiny_bundle, tmp_path / "models" / "tiny")
     for name in [name for name in os.environ if name.startswith("COVERSET_")]:
@@ -34,6 +66,7 @@ def home(tmp_path, tiny_bundle, monkeypatch):
     monkeypatch.setenv("COVERSET_STORE", str(tmp_path / "store"))
     monkeypatch.setenv("COVERSET_MODELS", str(tmp_path / "models"))
     monkeypatch.setenv("COVERSET_REFERENCE_MODELS", "false")
+    monkeypatch.setenv("COVERSET_DATABASE_URL", database_url or "")
     return tmp_path
 
 

@@ -31,6 +31,7 @@ def test_a_nan_output_is_an_error_and_never_an_empty_set(calibrated):
         assert calibrated.run_job()["error"]["code"] == "ModelFailure"
 
 
+@pytest.mark.sqlite
 def test_a_lost_database_is_an_error_until_it_is_back(calibrated, home):
     database = home / "store" / "coverset.db"
     before = calibrated.predict().json()

@@ -68,6 +68,7 @@ def test_sigterm_finishes_the_work_in_flight(calibrated, home):
     assert calibrated.get(f"/v1/jobs/{job['id']}").json()["status"] == "succeeded"
 
 
+@pytest.mark.sqlite
 def test_nothing_private_is_kept_logged_or_sent(home):
     secrets = ["Jane-Doe", "MRN-4711", "ACC-0815"]
     with in_process(home, command=(sys.executable, "-c", AUDITED), COVERSET_LOG_LEVEL="debug") as client:
@@ -120,6 +121,7 @@ def _admin_key():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="another process's limits can be set only on Linux")
+@pytest.mark.sqlite
 def test_a_disk_that_refuses_writes_is_an_error_until_it_takes_them(calibrated, home):
     unlimited = psutil.RLIM_INFINITY
     with in_process(home) as client:

@@ -85,7 +85,7 @@ def test_a_held_back_calibration_says_how_to_activate_it(run, cells):
 
 def test_a_reference_calibration_travels_with_its_bundle(run, cells, home, serve):
     assert run("calibrate", cells, "-m", "tiny", "--reference")[0] == 0
-    client = serve(store=home / "another store")
+    client = serve(store=home / "another store", database_url=None)
     reference = client.predict().json()["calibration"]
     assert reference["source"] == "reference"
 
@@ -100,6 +100,6 @@ def test_a_backup_restores_calibrations_and_the_record(calibrated, run, home, se
     assert run("backup", home / "backup")[0] == 0
     assert "not empty" in run("backup", home / "backup")[2]
 
-    restored = serve(store=shutil.copytree(home / "backup", home / "restored"))
+    restored = serve(store=shutil.copytree(home / "backup", home / "restored"), database_url=None)
     assert restored.get(f"/v1/predictions/{answer['id']}").status_code == 200
     assert without_id(restored.predict().json()) == without_id(answer)

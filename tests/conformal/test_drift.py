@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from coverset.conformal import drift
 from coverset.conformal.drift import DriftTest
 from coverset.conformal.outliers import OutlierTest
 
@@ -57,3 +58,11 @@ def test_with_too_few_patients_the_validation_limit_applies():
 
     assert not test.guaranteed
     assert test.flags(np.array([[1.9, 9], [2.1, 9], [9, 3.9]])).tolist() == [False, True, False]
+
+
+def test_every_bet_is_fair():
+    p = (np.arange(10**6)[:, None] + 0.5) / 10**6
+
+    assert np.exp(drift._LOG_SCALES + drift._POWERS * np.log(p) - drift._RATES * p).mean(axis=0) == pytest.approx(
+        1, abs=1e-3
+    )

@@ -9,8 +9,8 @@ from coverset.store.home import Store
 from coverset.store.tables import metadata
 
 
-def test_the_migrations_build_the_tables(tmp_path):
-    with closing(Store(tmp_path)) as store, store.database.read() as connection:
+def test_the_migrations_build_the_tables(tmp_path, database_url):
+    with closing(Store(tmp_path, database_url)) as store, store.database.read() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
 
 
@@ -29,9 +29,9 @@ def test_half_a_store_is_not_started_afresh(tmp_path, lost):
         Store(tmp_path)
 
 
-def test_a_store_from_a_later_version_is_refused(tmp_path):
-    with closing(Store(tmp_path)) as store, store.database.write() as connection:
+def test_a_store_from_a_later_version_is_refused(tmp_path, database_url):
+    with closing(Store(tmp_path, database_url)) as store, store.database.write() as connection:
         connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
 
     with pytest.raises(StoreUnavailable, match="newer version"):
-        Store(tmp_path)
+        Store(tmp_path, database_url)

@@ -5,8 +5,9 @@ import zipfile
 from functools import cache
 
 import numpy as np
+from PIL import Image
 
-from coverset.images import Preprocessing, draw, prepare
+from coverset.images import Limits, Preprocessing, draw, prepare
 from coverset.model.bundle import ModelConfig
 from coverset.model.seen import Seen
 
@@ -69,3 +70,19 @@ def train_tiny_bundle(path):
         optimiser.step()
     seen = Seen.of([image.digest for image in images], ["trained-on"])
     save_bundle(path, CONFIG, network.model.state_dict(), seen=seen, card="A model for tests.\n", half=True)
+
+
+def tune_tiny_bundle(path):
+    from coverset.training.tuning import tune_on
+
+    samples = {f"{label}/{seed}.png": png(seed, kind) for kind, label in enumerate(CLASSES) for seed in TRAINING_SEEDS}
+    (archive := path.with_suffix(".zip")).write_bytes(zipped(samples))
+    tune_on(path, archive, None, Limits(), lambda *progress: None)
+    return path / "tuning.npz"
+
+
+def changed(image, change):
+    """A PNG with `change` applied to its pixels."""
+    pixels = change(np.asarray(Image.open(io.BytesIO(image)), dtype=np.float64))
+    Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(encoded := io.BytesIO(), "PNG")
+    return encoded.getvalue()

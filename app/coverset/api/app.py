@@ -11,7 +11,7 @@ from fastapi_offline import FastAPIOffline
 from coverset import __version__
 from coverset.api import problems
 from coverset.api.observing import Observing
-from coverset.api.routes import calibrations, health, jobs, models, predictions, slides
+from coverset.api.routes import calibrations, health, jobs, models, predictions, record, slides
 from coverset.service.hub import Service
 
 
@@ -38,7 +38,7 @@ def create_app(service: Service | None) -> FastAPI:
     )
     app.add_middleware(Observing)
     problems.install(app)
-    for resource in (predictions, slides, models, calibrations, jobs):
+    for resource in (predictions, record, slides, models, calibrations, jobs):
         app.include_router(resource.router, prefix="/v1", responses=problems.responses(401, 403, 404, 422, 500, 503))
     app.include_router(health.router)
     return app

@@ -10,7 +10,7 @@ from coverset.api.loopback import require_local
 from coverset.service.access import OWNER, Caller
 from coverset.service.hub import Service
 from coverset.service.options import PredictionOptions
-from coverset.service.predicting import Order
+from coverset.service.orders import Order
 from coverset.service.served import ServedModel
 from coverset.store.uploads import Upload
 

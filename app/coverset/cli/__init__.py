@@ -9,10 +9,11 @@ from coverset.cli import keys
 from coverset.cli.calibrate import activate, calibrate
 from coverset.cli.evaluate import evaluate
 from coverset.cli.importing import import_model
-from coverset.cli.operate import backup, openapi, serve
+from coverset.cli.operate import backup, move_store, openapi, purge, serve, worker
 from coverset.cli.output import print_error
 from coverset.cli.predict import predict
 from coverset.cli.train import train
+from coverset.cli.tune import tune
 from coverset.errors import CoversetError
 
 app = typer.Typer(
@@ -21,7 +22,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (serve, predict, calibrate, activate, evaluate, train, backup, openapi):
+for command in (serve, predict, calibrate, activate, evaluate, train, tune, worker, backup, purge, move_store, openapi):
     app.command()(command)
 app.command("import")(import_model)
 app.add_typer(keys.app, name="keys")

@@ -1,12 +1,15 @@
 """`coverset serve`, `backup` and `openapi`."""
 
 import json
+import signal
+import threading
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from coverset.cli.output import say
+from coverset.cli.output import print_table, say
 
 
 def serve(
@@ -26,7 +29,7 @@ def backup(folder: Annotated[Path, typer.Argument(file_okay=False, help="A new o
     from coverset.service.hub import open_service
 
     with open_service(existing=True) as service:
-        service.store.back_up(folder)
+        service.back_up(folder)
     say(f"Backed up to {folder}. To restore, stop the service and make a copy of that folder its COVERSET_STORE.")
 
 
@@ -35,3 +38,37 @@ def openapi() -> None:
     from coverset.api.app import create_app
 
     print(json.dumps(create_app(None).openapi(), indent=2))
+
+
+def worker() -> None:
+    """Run calibrations and slides from the store's queue, and serve nothing."""
+    from coverset.service.hub import open_service
+
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    with open_service() as service:
+        service.start_jobs()
+        stop.wait()
+
+
+def move_store() -> None:
+    """Move a SQLite store into the empty PostgreSQL database that COVERSET_DATABASE_URL names."""
+    from coverset.service.hub import move_store
+
+    print_table(["table", "rows moved"], move_store().items())
+    say("Keep COVERSET_DATABASE_URL set from now on, and keep the store's folder: it holds the secret and the files.")
+
+
+def purge(
+    patient: Annotated[str | None, typer.Option(help="The lab's id for the patient.")] = None,
+    older_than: Annotated[int | None, typer.Option(min=0, max=36500, metavar="DAYS")] = None,
+) -> None:
+    """Delete for good a patient's predictions, outcomes and slides, or the old ones."""
+    from coverset.service.hub import open_service
+    from coverset.service.record import Purge
+
+    before = None if older_than is None else datetime.now(UTC) - timedelta(days=older_than)
+    with open_service(existing=True) as service:
+        purged = service.record.purge(Purge(patient=patient, before=before))
+    say(f"Deleted {purged.predictions} predictions and {purged.slides} slides.")

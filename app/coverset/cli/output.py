@@ -38,6 +38,21 @@ def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
         yield lambda done, total: progress.update(task, completed=done, total=total)
 
 
+@contextmanager
+def staged_progress() -> Iterator[Callable[[str, int, int], None]]:
+    """One bar for the stage in hand, below a line for each stage so far, which a log file gets too."""
+    with progress_bar("") as update:
+        stages = [""]
+
+        def show(stage: str, done: int, total: int) -> None:
+            if stage != stages[-1]:
+                stages.append(stage)
+                say(stage, stderr=True)
+            update(done, total)
+
+        yield show
+
+
 def print_error(error: Exception) -> None:
     if isinstance(error, ValidationError):
         from coverset.service.options import invalid_options

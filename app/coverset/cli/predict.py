@@ -39,7 +39,7 @@ def predict(
     from coverset.service.exports import batch_csv, batch_json
     from coverset.service.hub import open_service
     from coverset.service.options import PredictionOptions, SlideOptions, Subject
-    from coverset.service.predicting import Order
+    from coverset.service.orders import Order
 
     if as_json and as_csv:
         raise typer.BadParameter("Choose --json or --csv.")
@@ -53,7 +53,9 @@ def predict(
             yield item
 
     with open_service() as service:
-        order = Order.of(service.models.get(model), options, OWNER)
+        served = service.models.get(model)
+        service.monitor.check_inputs(served.active())
+        order = Order.of(served, options, OWNER)
         # Among images, a slide fails alone, like any other file that is not one image.
         if slide or mpp is not None or all(is_slide(path, service.settings.limits) for path in paths):
             details = SlideOptions(patient=patient, reference=reference, mpp=mpp)
@@ -65,7 +67,7 @@ def predict(
             sys.stdout.writelines(batch_json(items) if as_json else batch_csv(items, order.model.classes))
         else:
             print_table(["file", "decision", "set (probability)"], map(_row, items))
-    for note in order.terms.notes:
+    for note in order.notes:
         say(note, stderr=True)
     raise typer.Exit(1 if failures else 0)
 

@@ -10,7 +10,7 @@ from coverset.errors import InvalidInput
 from coverset.service.answers import SlideSummary
 from coverset.service.hub import Service
 from coverset.service.options import SlideOptions
-from coverset.service.predicting import Order
+from coverset.service.orders import Order
 from coverset.service.slides.jobs import ResultName
 
 

@@ -7,15 +7,18 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
+from scipy.special import exprel
 
 # The chance that any of a calibration's alarms ever rings without cause. Half goes to the alarm without labels,
 # and the classes' outcome alarms share the rest.
 FALSE_ALARM_RISK = 0.05
 
-# Each bet pays `exponent * p ** (exponent - 1)`, which averages 1 over uniform p-values.
-_EXPONENTS = np.array([0.25, 0.45, 0.65, 0.8, 0.9])
+# Each bet pays in proportion to `p ** power * exp(-rate * p)`, and 1 on average over uniform p-values.
+# Powers suit a change in a few patients, and rates a change in all.
+_POWERS, _RATES = np.array([(-0.5, 0), (-0.25, 0), (0, 0.5), (0, 1.2), (0, 3), (0, 7), (0, 16)]).T
+_LOG_SCALES = np.log((1 + _POWERS) / exprel(-_RATES))
 # Half of the stake is placed within this many observations, and the rest is kept for ever later changes.
-_PATIENCE = 200
+_PATIENCE = 50
 
 
 class DriftTest:
@@ -31,7 +34,7 @@ class DriftTest:
         for group, strangeness in sorted(calibration):
             self._pools[group].append(strangeness)
         self._ties = random.Random(seed)
-        self._log_stakes = np.full(len(_EXPONENTS), -np.inf)
+        self._log_stakes = np.full(len(_RATES), -np.inf)
         self.log_threshold = -math.log(risk)
         self.log_evidence = 0.0
         self.observations = 0
@@ -41,8 +44,8 @@ class DriftTest:
         p_value = self._rank_and_join(self._pools[group], strangeness)
         # A fresh share of the stake bets that the change begins here, so a long calm doesn't blunt the test.
         kept_before, kept = (_PATIENCE / (_PATIENCE + count) for count in (self.observations, self.observations + 1))
-        self._log_stakes = np.logaddexp(self._log_stakes, math.log((kept_before - kept) / len(_EXPONENTS)))
-        self._log_stakes += np.log(_EXPONENTS) + (_EXPONENTS - 1) * math.log(p_value)
+        self._log_stakes = np.logaddexp(self._log_stakes, math.log((kept_before - kept) / len(_RATES)))
+        self._log_stakes += _LOG_SCALES + _POWERS * math.log(p_value) - _RATES * p_value
         self.log_evidence = float(np.logaddexp.reduce(self._log_stakes, initial=math.log(kept)))
         self.observations += 1
         if self.rang_after is None and self.log_evidence >= self.log_threshold:

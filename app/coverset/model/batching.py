@@ -4,50 +4,73 @@ import heapq
 import itertools
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+# A handicap rather than a strict priority, so that a flood of single items can't stall a job for ever.
+# It is odd, so that no two turns are equal.
+_BULK_HANDICAP = 257
+
+
+class _Call(Generic[Item, Result]):
+    """Its thread sleeps on `done` until it has an outcome, or a batch to lead."""
+
+    result: Result
+
+    def __init__(self, item: Item) -> None:
+        self.item = item
+        self.error: BaseException | None = None
+        self.batch: list[_Call[Item, Result]] = []
+        self.done = threading.Lock()
+        self.done.acquire()
+
 
 class Batcher(Generic[Item, Result]):
-    """Never waits for a batch to fill, so a lone item has no delay. Bulk items yield to the others.
+    """Never waits for a batch to fill, and has no threads: a batch runs on that of its first item's caller.
 
     Each caller blocks on its item, so the queue is bounded by the callers that the service admits.
+    Bulk items yield to the others.
     """
 
-    def __init__(self, run: Callable[[list[Item]], Sequence[Result]], size: int, workers: int = 1) -> None:
+    def __init__(self, run: Callable[[list[Item]], Sequence[Result]], size: int, at_once: int = 1) -> None:
         self._run = run
         self._size = size
-        self._workers = ThreadPoolExecutor(workers, thread_name_prefix="batch")
-        self._waiting: list[tuple[int, Item, Future[Result]]] = []
+        self._free = at_once
+        self._waiting: list[tuple[int, _Call[Item, Result]]] = []
         self._arrivals = itertools.count()
         self._lock = threading.Lock()
 
     def __call__(self, item: Item, *, bulk: bool = False) -> Result:
-        result: Future[Result] = Future()
+        call: _Call[Item, Result] = _Call(item)
         with self._lock:
-            # A handicap rather than a strict priority, so that a flood of single items can't stall a job for ever.
-            turn = 2 * next(self._arrivals) + (_BULK_HANDICAP if bulk else 0)
-            heapq.heappush(self._waiting, (turn, item, result))
-        self._workers.submit(self._run_next_batch)
-        return result.result()
+            heapq.heappush(self._waiting, (2 * next(self._arrivals) + bulk * _BULK_HANDICAP, call))
+            self._start_next()
+        call.done.acquire()
+        if call.batch:
+            self._lead(call)
+        if call.error:
+            raise call.error
+        return call.result
 
-    def _run_next_batch(self) -> None:
-        with self._lock:
-            batch = [heapq.heappop(self._waiting) for _ in range(min(self._size, len(self._waiting)))]
-        if not batch:
-            return
+    def _start_next(self) -> None:
+        if self._free and self._waiting:
+            self._free -= 1
+            batch = [heapq.heappop(self._waiting)[1] for _ in range(min(self._size, len(self._waiting)))]
+            batch[0].batch = batch
+            batch[0].done.release()
+
+    def _lead(self, leader: _Call[Item, Result]) -> None:
+        batch, leader.batch = leader.batch, []
         try:
-            results = list(zip(batch, self._run([item for _, item, _ in batch]), strict=True))
+            for call, result in zip(batch, self._run([call.item for call in batch]), strict=True):
+                call.result = result
         except BaseException as error:
-            for _, _, future in batch:
-                future.set_exception(error)
-        else:
-            for (_, _, future), result in results:
-                future.set_result(result)
-
-
-# Odd, so that no two turns are equal.
-_BULK_HANDICAP = 257
+            for call in batch:
+                call.error = error
+        with self._lock:
+            self._free += 1
+            self._start_next()
+        for call in batch[1:]:
+            call.done.release()

@@ -19,8 +19,10 @@ class Engine(Protocol):
     It returns their logits, and the embeddings that the head read.
     """
 
-    batch_sizes: Sequence[int]
     streams: int
+
+    @property
+    def batch_sizes(self) -> Sequence[int]: ...
 
     def run(self, pixels: Pixels) -> tuple[Logits, Floats]: ...
 

@@ -5,26 +5,31 @@ import io
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from coverset.model.engine import Logits
+from coverset.model.engine import Floats, Logits
 
 REFERENCE_FILE = "calibration.npz"
 
 
 @dataclass(frozen=True)
 class EngineOutputs:
-    """One engine's logits on the calibration images, and on the control images."""
+    """One engine's logits on the calibration images and on the controls, and the images' distances from the classes."""
 
     images: Logits
     controls: Logits
+    distances: Floats
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """`patients` are numbered from 0, or absent when the unit is the image. `controls` are encoded drawings."""
+    """`patients` are numbered from 0, or absent when the unit is the image. `controls` are encoded drawings.
+
+    `scope` is the digest of the summary that the distances were measured from, if there was one.
+    """
 
     fingerprint: str
     labels: NDArray[np.int64]
@@ -33,16 +38,26 @@ class Evidence:
     uniforms: NDArray[np.float64]
     controls: Sequence[bytes]
     outputs: dict[str, EngineOutputs]
+    scope: str = ""
 
     def to_bytes(self) -> bytes:
-        header = {"fingerprint": self.fingerprint, "salt": self.salt, "engines": list(self.outputs)}
-        arrays = {"header": np.array(json.dumps(header)), "labels": self.labels, "uniforms": self.uniforms}
+        header = {
+            "fingerprint": self.fingerprint,
+            "salt": self.salt,
+            "scope": self.scope,
+            "engines": list(self.outputs),
+        }
+        arrays: dict[str, Any] = {
+            "header": np.array(json.dumps(header)),
+            "labels": self.labels,
+            "uniforms": self.uniforms,
+        }
         if self.patients is not None:
             arrays["patients"] = self.patients
         for index, control in enumerate(self.controls):
             arrays[f"control_{index}"] = np.frombuffer(control, np.uint8)
         for engine, outputs in self.outputs.items():
-            arrays |= {f"{engine}_images": outputs.images, f"{engine}_controls": outputs.controls}
+            arrays |= {f"{engine}_{part}": array for part, array in vars(outputs).items()}
         buffer = io.BytesIO()
         np.savez(buffer, allow_pickle=False, **arrays)
         return buffer.getvalue()
@@ -58,8 +73,9 @@ class Evidence:
                 salt=header["salt"],
                 uniforms=arrays["uniforms"],
                 controls=[arrays[name].tobytes() for name in arrays.files if name.startswith("control_")],
+                scope=header["scope"],
                 outputs={
-                    engine: EngineOutputs(arrays[f"{engine}_images"], arrays[f"{engine}_controls"])
+                    engine: EngineOutputs(*(arrays[f"{engine}_{part}"] for part in ("images", "controls", "distances")))
                     for engine in header["engines"]
                 },
             )

@@ -44,7 +44,7 @@ class Pipeline:
 
     def _load(self, engine: str) -> Runner | DamagedBundle:
         try:
-            return Runner(self._loaders[engine](), self.bundle.config.preprocessing, self._on_batch)
+            return Runner(self._loaders[engine](), self.bundle.config.preprocessing, self._on_batch, self.tuning.scope)
         except Exception as error:
             logger.warning("engine %s can't run model %s", engine, self.bundle.name, exc_info=True)
             return error if isinstance(error, DamagedBundle) else damaged(self.bundle.name, error)

@@ -1,6 +1,7 @@
 """An engine behind a batcher, such that no image's output depends on what shares its batch."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,10 +9,21 @@ from coverset.errors import ModelFailure
 from coverset.images import Pixels, Preprocessing
 from coverset.model.batching import Batcher
 from coverset.model.engine import Engine, Floats, Logits
+from coverset.model.scope import Scope
+
+
+class Reading(NamedTuple):
+    """An image's logits, and its distance from each class: zero if the bundle has no scope."""
+
+    logits: Logits
+    distances: Floats
 
 
 class Runner:
-    def __init__(self, engine: Engine, preprocessing: Preprocessing, on_batch: Callable[[int], None]) -> None:
+    def __init__(
+        self, engine: Engine, preprocessing: Preprocessing, on_batch: Callable[[int], None], scope: Scope | None = None
+    ) -> None:
+        self._scope = scope
         self._engine = engine
         self._on_batch = on_batch
         shape = (max(engine.batch_sizes), preprocessing.height, preprocessing.width, 3)
@@ -26,14 +38,13 @@ class Runner:
         return self._sizes[-1] * (self._engine.streams + 1)
 
     def logits(self, pixels: Pixels, *, bulk: bool = False) -> Logits:
-        return self.infer(pixels, bulk=bulk)[0]
+        return self.read(pixels, bulk=bulk).logits
 
-    def infer(self, pixels: Pixels, *, bulk: bool = False) -> tuple[Logits, Floats]:
-        """One image's logits and embedding."""
+    def read(self, pixels: Pixels, *, bulk: bool = False) -> Reading:
         logits, embedding = self._batcher(pixels, bulk=bulk)
         if not np.isfinite(logits).all():
             raise ModelFailure("The model's output is not a number, so there is no set. Check the bundle's weights.")
-        return logits, embedding
+        return Reading(logits, self._scope.distances(embedding, pixels) if self._scope else np.zeros_like(logits))
 
     def is_healthy(self) -> bool:
         """After a failed batch, try another, since a service that is not ready gets no traffic to recover with."""

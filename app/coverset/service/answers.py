@@ -47,6 +47,14 @@ class CalibrationUsed(BaseModel):
     source: Source = Field(description="A `reference` calibration speaks only for images like the model's own data.")
 
 
+class Alarm(BaseModel):
+    """A sign that the guarantee has stopped holding. A new calibration resets it."""
+
+    label: str | None = Field(description="The class whose audited outcomes rang it, or null if the images did.")
+    raised_at: datetime
+    message: str
+
+
 class Prediction(BaseModel):
     id: str
     model: str = Field(examples=["breast-idc"])
@@ -54,13 +62,23 @@ class Prediction(BaseModel):
     decision: Decision
     classes: list[ClassAnswer] = Field(description="Every class, in the model's order.")
     calibration: CalibrationUsed
+    scope_p_value: float | None = Field(description="How like the calibration's images it is. Near 0 is unlike.")
+    alarms: list[Alarm]
     notes: list[str] = Field(description="What to know before relying on this answer, in plain words.")
+
+
+class Outcome(BaseModel):
+    label: str | None
+    audited: bool
+    created_at: datetime
+    key_id: str | None
 
 
 class RecordedPrediction(Prediction):
     created_at: datetime
     image_hash: str = Field(description="SHA-256 of the decoded pixels.")
     key_id: str | None
+    outcomes: list[Outcome] = Field(description="Oldest first. The last is the final diagnosis.")
 
 
 class BatchItem(BaseModel):
@@ -121,6 +139,9 @@ class Model(BaseModel):
     tile_microns: float | None = Field(None, description="A tile's side in µm. Without it, slides are refused.")
     fingerprint: str | None = None
     engine: str | None = None
+    checks_scope: bool = Field(
+        False, description="Whether it can flag images unlike its own. `coverset tune` adds that."
+    )
     calibration: Calibration | None = Field(None, description="The active one.")
 
 

@@ -95,11 +95,11 @@ class Calibrations:
     def write_reference(
         self, model: ServedModel, data: Path, table: Path | None, options: CalibrationOptions, progress: OnProgress
     ) -> None:
-        """Put a calibration for every engine here into the bundle, so that it serves wherever it is copied."""
+        """Put a calibration into the bundle, so that it serves wherever it is copied."""
         if options != CalibrationOptions(unit=options.unit):
             raise InvalidInput("A reference calibration uses the default method and coverage. Give only its unit.")
         with scoring.open_for(model.bundle, data, table, self._limits) as labelled:
-            scored = self._score(model, model.pipeline.engines, labelled, options, progress)
+            scored = self._score(model, model.pipeline.calibrating_engines, labelled, options, progress)
         path = model.bundle.path / REFERENCE_FILE
         write_private(path, scored.evidence.to_bytes())
         path.chmod(0o644)

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from coverset.errors import Conflict, DamagedBundle, InvalidInput, NotFound
 from coverset.model.bundle import CONFIG_FILE, WEIGHTS_FILE
 from coverset.model.evidence import REFERENCE_FILE
+from coverset.model.tuning import TUNING_FILE
 from coverset.service.settings import PACKAGED
 
 Loaded = TypeVar("Loaded")
@@ -58,7 +59,7 @@ class Catalog(Generic[Loaded]):
 
     def get(self, name: str) -> Loaded:
         path = bundle_path(self._folders, name)
-        version = [_version(path / file) for file in (CONFIG_FILE, WEIGHTS_FILE, REFERENCE_FILE)]
+        version = [_version(path / file) for file in (CONFIG_FILE, WEIGHTS_FILE, REFERENCE_FILE, TUNING_FILE)]
         with self._locks.setdefault(name, threading.Lock()):
             if name not in self._loaded or self._loaded[name][0] != version:
                 try:

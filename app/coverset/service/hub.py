@@ -2,41 +2,51 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
+from pathlib import Path
 
 import structlog
 
-from coverset.errors import DamagedBundle, NotCalibrated, NotFound, StoreUnavailable, Unavailable
+from coverset.errors import DamagedBundle, InvalidInput, NotCalibrated, NotFound, StoreUnavailable, Unavailable
 from coverset.service.access import Access, Caller
 from coverset.service.admission import Places, require_disk
-from coverset.service.answers import Job, Model, Readiness
+from coverset.service.answers import Job, Model, Readiness, RecordedPrediction
 from coverset.service.calibrating import Calibrations, Save
 from coverset.service.catalog import Catalog
 from coverset.service.jobs import Jobs
 from coverset.service.logs import configure_logs
 from coverset.service.metrics import Metrics
+from coverset.service.monitoring import Monitor
 from coverset.service.options import CalibrationOptions
 from coverset.service.predicting import Predictions
 from coverset.service.problems import problem_from
+from coverset.service.record import Diagnosis, Record
 from coverset.service.served import ServedModel
 from coverset.service.settings import Settings
 from coverset.service.slides.jobs import Slides, run_slide
 from coverset.service.worker import Attempt, Worker
+from coverset.store import copying
 from coverset.store.home import SECRET_FILE, Store
 from coverset.store.uploads import Upload
 
 log = structlog.get_logger()
 
+_WATCH_SECONDS = 1
+
 
 class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.store = store = Store(settings.store)
+        self.store = store = Store(
+            settings.store, settings.database_url.get_secret_value() if settings.database_url else None
+        )
         self.metrics = Metrics()
         self.access = Access(store)
         self.models = Catalog(settings.model_folders, partial(ServedModel, store=store, metrics=self.metrics))
         self.predictions = Predictions(store, settings.limits, self.metrics)
+        self.record = Record(store)
+        self.monitor = Monitor(store)
         self.calibrations = Calibrations(store, settings.limits)
         run_slide_job = partial(run_slide, store, self.models, settings.limits)
         self._worker = Worker(store, {"calibration": self._run_calibration, "slide": run_slide_job})
@@ -44,20 +54,26 @@ class Service:
         self.slides = Slides(store, self.jobs)
         self.image_places = Places(settings.max_queued_images, "COVERSET_MAX_QUEUED_IMAGES")
         self.upload_places = Places(settings.max_queued_uploads, "COVERSET_MAX_QUEUED_UPLOADS")
-        self._warming = threading.Thread(target=self._warm_up, name="warm-up", daemon=True)
+        self._watcher = threading.Thread(target=self._watch_models, name="models", daemon=True)
+        self._warm, self._closing = threading.Event(), threading.Event()
         self.metrics.queued.labels("images").set_function(lambda: self.image_places.taken)
         self.metrics.queued.labels("uploads").set_function(lambda: self.upload_places.taken)
         self.metrics.queued.labels("jobs").set_function(self._count_jobs)
 
     def start(self) -> None:
-        """Load the models and run jobs, both in the background."""
-        self._warming.start()
+        """In the background: load the models, keep their alarms up to date and, unless told not to, run jobs."""
+        self._watcher.start()
+        if self.settings.run_jobs:
+            self.start_jobs()
+
+    def start_jobs(self) -> None:
         self._worker.start()
 
     def close(self) -> None:
+        self._closing.set()
         self._worker.stop(self.settings.shutdown_seconds)
-        if self._warming.is_alive():
-            self._warming.join()
+        if self._watcher.is_alive():
+            self._watcher.join()
         self.store.close()
 
     def describe_model(self, name: str) -> Model:
@@ -71,6 +87,7 @@ class Service:
                 architecture=config.architecture,
                 input_size=[3, config.preprocessing.height, config.preprocessing.width],
                 tile_microns=config.tile_microns,
+                checks_scope=model.pipeline.tuning.scope is not None,
                 fingerprint=model.bundle.fingerprint,
             )
             try:
@@ -86,7 +103,7 @@ class Service:
         return [self.describe_model(name) for name in self.models.names()]
 
     def readiness(self) -> Readiness:
-        if self._warming.is_alive():
+        if not self._warm.is_set():
             raise Unavailable("The models are still loading. Try again shortly.")
         self.require_disk(0)
         self.jobs.count_unfinished()
@@ -105,6 +122,18 @@ class Service:
         self.calibrations.check_upload(model, upload, options)
         return self.jobs.accept("calibration", model.name, options, upload, caller)
 
+    def add_outcome(self, id: str, diagnosis: Diagnosis, caller: Caller) -> RecordedPrediction:
+        found, corrected = self.record.add_outcome(id, diagnosis, caller)
+        if diagnosis.audited or corrected:
+            # A calibration that can no longer serve needs no alarm.
+            with suppress(NotFound, NotCalibrated, DamagedBundle):
+                model = self.models.get(found.model)
+                self.monitor.check_outcomes(model, model.bound(found.calibration.id), corrected=corrected)
+        return found
+
+    def back_up(self, target: Path) -> None:
+        copying.back_up(self.store, target)
+
     def _run_calibration(self, attempt: Attempt) -> Save:
         model, options = self.models.get(attempt.model), CalibrationOptions(**attempt.options)
         with self.calibrations.open_upload(model, attempt.upload, lambda: attempt.report(0, 1)) as labelled:
@@ -115,6 +144,25 @@ class Service:
             return self.jobs.count_unfinished()
         except StoreUnavailable:
             return float("nan")
+
+    def _watch_models(self) -> None:
+        self._warm_up()
+        self._warm.set()
+        while not self._closing.wait(_WATCH_SECONDS):
+            for name in self.models.names():
+                try:
+                    self._check_alarms(name)
+                except (NotFound, NotCalibrated, Unavailable):
+                    pass  # Readiness and /v1/models report these.
+                except Exception as error:
+                    log.error("alarms not checked", model=name, error=error)
+
+    def _check_alarms(self, name: str) -> None:
+        calibration = self.models.get(name).active()
+        self.monitor.check_inputs(calibration)
+        by_outcomes = [alarm.label is not None for alarm in calibration.alarms()]
+        self.metrics.alarms.labels(name, "inputs").set(by_outcomes.count(False))
+        self.metrics.alarms.labels(name, "outcomes").set(by_outcomes.count(True))
 
     def _warm_up(self) -> None:
         for name in self.models.names():
@@ -132,7 +180,21 @@ def open_service(*, existing: bool = False) -> Iterator[Service]:
     """The service as the environment configures it. With `existing`, a new store is not made."""
     settings = Settings()
     configure_logs(settings.log_level)
-    if existing and not (settings.store / SECRET_FILE).exists():
-        raise NotFound(f"There is no store in {settings.store}. Set COVERSET_STORE to the service's.")
+    if existing:
+        _require_store(settings)
     with closing(Service(settings)) as service:
         yield service
+
+
+def move_store() -> dict[str, int]:
+    settings = Settings()
+    if settings.database_url is None:
+        raise InvalidInput("Set COVERSET_DATABASE_URL to the PostgreSQL database that the store is to move to.")
+    _require_store(settings)
+    with closing(Store(settings.store)) as store:
+        return copying.move_to_postgres(store, settings.database_url.get_secret_value())
+
+
+def _require_store(settings: Settings) -> None:
+    if not (settings.store / SECRET_FILE).exists():
+        raise NotFound(f"There is no store in {settings.store}. Set COVERSET_STORE to the service's.")

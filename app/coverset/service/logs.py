@@ -27,7 +27,7 @@ def configure_logs(level: str) -> None:
     handler = logging.StreamHandler()
     remove_meta = structlog.stdlib.ProcessorFormatter.remove_processors_meta
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(None, [remove_meta, render], processors))
-    for name in ("uvicorn", "huey"):
+    for name in ("coverset", "uvicorn", "huey"):
         logging.getLogger(name).handlers = [handler]
     logging.getLogger("uvicorn").setLevel(level.upper())
     # Other libraries, such as the image decoders, may quote a file's contents when they warn.

@@ -11,6 +11,7 @@ class Metrics:
             "coverset_request_seconds", "Time to answer a request.", ["operation", "status"], registry=registry
         )
         self.queued = Gauge("coverset_queued", "Work admitted and not yet finished.", ["kind"], registry=registry)
+        self.alarms = Gauge("coverset_alarms", "Drift alarms that are ringing.", ["model", "kind"], registry=registry)
         self.batch_size = Histogram(
             "coverset_batch_size",
             "Images in each call of an engine.",

@@ -1,9 +1,10 @@
 """What a lab may ask of a calibration or a prediction."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from coverset.conformal import Method, Score
 from coverset.errors import InvalidInput
@@ -11,6 +12,8 @@ from coverset.images import name_key
 
 DEFAULT_COVERAGE = 0.95
 
+# A time without a zone is in UTC, not in the server's zone.
+Moment = Annotated[datetime, AfterValidator(lambda moment: _in_utc(moment))]
 Unit = Literal["patient", "image"]
 Coverage = Annotated[
     list[str],
@@ -83,6 +86,12 @@ def class_index(name: str, classes: Sequence[str]) -> int:
     return index
 
 
+def _in_utc(moment: datetime) -> datetime:
+    if not 1970 <= moment.year < 9999:
+        raise ValueError("the year must be from 1970 to 9998")
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
 def _level(number: str) -> float:
     try:
         if 0 < float(number) < 1:
@@ -97,7 +106,7 @@ def invalid_options(errors: Iterable[Mapping[str, Any]]) -> InvalidInput:
     causes = dict.fromkeys(
         "An option is not one that is taken here: check the spelling, and whether it belongs in the query or the form."
         if error["type"] == "extra_forbidden"
-        else f"{next(part for part in reversed(error['loc']) if isinstance(part, str))}: {error['msg']}."
+        else f"{next(part for part in reversed(('body', *error['loc'])) if isinstance(part, str))}: {error['msg']}."
         for error in errors
     )
     return InvalidInput(" ".join(causes))

@@ -1,53 +1,40 @@
 """From an image's bytes to a recorded answer."""
 
+import secrets
 import threading
-import uuid
+import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 
-import numpy as np
-
-from coverset.conformal import Sets
-from coverset.errors import InvalidInput, ModelFailure, NotFound, TooLarge
-from coverset.images import File, Limits, PreparedImage, image_files, is_archive, map_ahead, open_files, prepare
+from coverset.errors import InvalidInput, ModelFailure, TooLarge
+from coverset.images import File, Limits, image_files, is_archive, map_ahead, open_files, prepare
 from coverset.model.batching import Batcher
-from coverset.model.engine import Logits, core_count
-from coverset.model.evidence import uniform
-from coverset.service.access import Caller
-from coverset.service.answers import BatchItem, ClassAnswer, Prediction, RecordedPrediction
+from coverset.model.engine import core_count
+from coverset.service.answers import BatchItem, ClassAnswer, Prediction
 from coverset.service.metrics import Metrics
-from coverset.service.options import PredictionOptions, Subject
+from coverset.service.options import Subject
+from coverset.service.orders import Order, Verdicts
 from coverset.service.problems import problem_from
-from coverset.service.served import BoundCalibration, ServedModel, Terms
-from coverset.store import predictions
+from coverset.store import monitoring, predictions
 from coverset.store.home import Store
 from coverset.store.tables import now
 from coverset.store.uploads import Upload
 
-_MOST_DECODERS = 16
+_DECODERS = min(core_count(), 16)
+_RECORDED_TOGETHER = 64
+_OUT_OF_SCOPE = "This image is unlike those that the model knows, so don't rely on its set. A person should look at it."
 
 
 @dataclass(frozen=True)
-class Order:
-    """A request that has passed every check that needs no image. A whole batch is answered under one."""
+class _Answered:
+    """An answer that may not be given until it is recorded."""
 
-    model: ServedModel
-    calibration: BoundCalibration
-    terms: Terms
-    options: PredictionOptions
-    caller: Caller
-
-    @classmethod
-    def of(cls, model: ServedModel, options: PredictionOptions, caller: Caller) -> "Order":
-        calibration = model.active()
-        return cls(model, calibration, calibration.terms(options), options, caller)
-
-    def sets(self, logits: Logits, digests: Sequence[bytes]) -> Sets:
-        """From a row of logits and a digest for each image to its set. Images and slides' tiles both come here."""
-        u = np.array([uniform(self.calibration.salt, digest) for digest in digests])
-        return self.terms.rule.predict(logits, u=u, allow_empty=self.terms.allow_empty)
+    prediction: Prediction
+    entry: predictions.Entry
+    observation: monitoring.Observation | None
 
 
 class Predictions:
@@ -56,41 +43,28 @@ class Predictions:
         self._limits = limits
         self._metrics = metrics
         # Full-size pixels exist only while decoding, so these bound memory. Bulk work can't take single images' turns.
-        self._decoders = {bulk: threading.Semaphore(min(core_count(), _MOST_DECODERS)) for bulk in (False, True)}
+        self._decoders = {bulk: threading.Semaphore(_DECODERS) for bulk in (False, True)}
         self._record = Batcher(self._commit, size=256)
 
-    def predict(self, order: Order, file: File, subject: Subject, *, bulk: bool = False) -> Prediction:
-        with self._decoders[bulk]:
-            image = prepare(file.read(), order.model.bundle.config.preprocessing, self._limits)
-        prediction = _answer(order, image, bulk)
-        self._record(
-            predictions.Entry(
-                id=prediction.id,
-                model=prediction.model,
-                calibration_id=order.calibration.id,
-                image_hash=image.digest.hex(),
-                patient_hash=self._store.subject_hash("patient", subject.patient),
-                reference_hash=self._store.subject_hash("reference", subject.reference),
-                decision=prediction.decision,
-                answer=prediction.model_dump_json(),
-                key_id=order.caller.key_id,
-                created_at=now(),
-            )
-        )
-        self._metrics.set_size.labels(prediction.model).observe(len(prediction.prediction_set))
-        self._metrics.decisions.labels(prediction.model, prediction.decision).inc()
-        return prediction
+    def predict(self, order: Order, file: File, subject: Subject) -> Prediction:
+        answered = self._answer(order, file, subject, bulk=False)
+        self._record(answered)
+        return answered.prediction
 
     def predict_each(self, order: Order, files: Iterable[File], subject: Subject) -> Iterator[BatchItem]:
         """Answer in order. A file that fails harms no other."""
 
-        def predict(file: File) -> BatchItem:
+        def answer(file: File) -> tuple[BatchItem, _Answered | None]:
             try:
-                return BatchItem(filename=file.name, prediction=self.predict(order, file, subject, bulk=True))
+                answered = self._answer(order, file, subject, bulk=True)
             except (InvalidInput, TooLarge, ModelFailure) as error:
-                return BatchItem(filename=file.name, error=problem_from(error))
+                return BatchItem(filename=file.name, error=problem_from(error)), None
+            return BatchItem(filename=file.name, prediction=answered.prediction), answered
 
-        return map_ahead(predict, files, order.calibration.runner.appetite + min(core_count(), _MOST_DECODERS))
+        with closing(map_ahead(answer, files, max(order.calibration.runner.appetite, _DECODERS))) as results:
+            while group := list(islice(results, _RECORDED_TOGETHER)):
+                self._commit([answered for _, answered in group if answered])
+                yield from (item for item, _ in group)
 
     def predict_upload(self, order: Order, upload: Upload, subject: Subject) -> Iterator[BatchItem]:
         if upload.files("archive"):
@@ -117,38 +91,60 @@ class Predictions:
                 raise InvalidInput("The folder or archive holds no images. Check that it is the right one.")
             yield from self.predict_each(order, images, subject)
 
-    def get(self, id: str) -> RecordedPrediction:
-        with self._store.database.read() as connection:
-            row = predictions.find(connection, id)
-        if row is None:
-            raise NotFound("No prediction has that id. Use the `id` of an answer from this service.")
-        return RecordedPrediction(
-            **dict(Prediction.model_validate_json(row["answer"])),
-            **{column: row[column] for column in ("created_at", "image_hash", "key_id")},
+    def _answer(self, order: Order, file: File, subject: Subject, *, bulk: bool) -> _Answered:
+        with self._decoders[bulk]:
+            image = prepare(file.read(), order.model.bundle.config.preprocessing, self._limits)
+        calibration, image_hash = order.calibration, image.digest.hex()
+        reading = calibration.runner.read(image.pixels, bulk=bulk)
+        verdicts = order.verdicts([reading], [image.digest])
+        prediction = _describe(order, verdicts)
+        patient = self._store.subject_hash("patient", subject.patient)
+        reference = self._store.subject_hash("reference", subject.reference)
+        unit = patient or reference or (image_hash if calibration.summary.unit == "image" else None)
+        entry = predictions.Entry(
+            id=prediction.id,
+            model=prediction.model,
+            calibration_id=calibration.id,
+            image_hash=image_hash,
+            patient_hash=patient,
+            reference_hash=reference,
+            unit_hash=unit,
+            decision=prediction.decision,
+            answer=prediction.model_dump_json(),
+            key_id=order.caller.key_id,
+            created_at=now(),
         )
+        observation = order.observation(unit, reading.logits, verdicts.strangeness[0]) if unit else None
+        return _Answered(prediction, entry, observation)
 
-    def _commit(self, entries: list[predictions.Entry]) -> list[None]:
-        # Entries that arrive together share one wait for the disk.
-        with self._store.database.write() as connection:
-            predictions.add(connection, entries)
-        return [None] * len(entries)
+    def _commit(self, group: list[_Answered]) -> list[None]:
+        # Answers that are ready together share one wait for the disk.
+        if group:
+            with self._store.database.write() as connection:
+                predictions.add(connection, [each.entry for each in group])
+                monitoring.observe(connection, [each.observation for each in group if each.observation])
+        for prediction in (each.prediction for each in group):
+            self._metrics.set_size.labels(prediction.model).observe(len(prediction.prediction_set))
+            self._metrics.decisions.labels(prediction.model, prediction.decision).inc()
+        return [None] * len(group)
 
 
-def _answer(order: Order, image: PreparedImage, bulk: bool) -> Prediction:
-    terms = order.terms
-    logits = order.calibration.runner.logits(image.pixels, bulk=bulk)
-    sets = order.sets(logits[None], [image.digest])
+def _describe(order: Order, verdicts: Verdicts) -> Prediction:
+    sets, notes = verdicts.sets, order.notes
     columns = (values[0].tolist() for values in (sets.in_set, sets.added, sets.probabilities, sets.p_values))
     classes = [
         ClassAnswer(**vars(threshold), in_set=in_set, added=added, probability=probability, p_value=p_value)
-        for threshold, in_set, added, probability, p_value in zip(terms.classes, *columns, strict=True)
+        for threshold, in_set, added, probability, p_value in zip(order.terms.classes, *columns, strict=True)
     ]
     return Prediction(
-        id=uuid.uuid4().hex,
+        # Ids that begin with the time fall together in the record's index.
+        id=f"{time.time_ns() // 10**6:012x}{secrets.token_hex(10)}",
         model=order.model.name,
         prediction_set=[each.label for each in classes if each.in_set],
         decision=sets.decisions[0],
         classes=classes,
-        calibration=terms.calibration,
-        notes=terms.notes,
+        calibration=order.terms.calibration,
+        scope_p_value=verdicts.scope_p_values[0],
+        alarms=order.alarms,
+        notes=[_OUT_OF_SCOPE, *notes] if sets.decisions[0] == "out_of_scope" else notes,
     )

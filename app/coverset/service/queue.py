@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 
-from huey import SqliteHuey
+from huey import PostgresHuey, SqliteHuey
 from huey.consumer import Worker
 from huey.serializer import SignedSerializer
 
@@ -18,7 +18,15 @@ class JobQueue:
     def __init__(self, store: Store, kind: str, run: Callable[[str], None]) -> None:
         # Huey pickles its messages, so it must accept only ones that this store signed.
         serializer = SignedSerializer(secret=store.keyed_hash("queue", ""))
-        self._huey = SqliteHuey(kind, filename=store.folder / "queue.db", results=False, serializer=serializer)
+        # Huey makes its tables as it starts, which replicas must not do at the same moment.
+        with store.database.write():
+            if store.database.is_sqlite:
+                self._huey = SqliteHuey(kind, filename=store.folder / "queue.db", results=False, serializer=serializer)
+            else:
+                dsn = store.database.engine.url.set(drivername="postgresql").render_as_string(hide_password=False)
+                self._huey = PostgresHuey(
+                    kind, dsn=dsn, connect_timeout=5, blocking=False, results=False, serializer=serializer
+                )
 
         def run_job(id: str) -> None:
             run(id)
@@ -32,7 +40,7 @@ class JobQueue:
         return {task.args[0] for task in self._huey.pending()}
 
     def work(self, stop: threading.Event) -> None:
-        worker = Worker(self._huey, stop, default_delay=_POLL_SECONDS, max_delay=_POLL_SECONDS, backoff=1)
+        worker = Worker(self._huey, stop, default_delay=_POLL_SECONDS, max_delay=3 * _POLL_SECONDS, backoff=1.1)
         while not stop.is_set():
             worker.loop()
 

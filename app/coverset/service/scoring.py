@@ -22,7 +22,7 @@ from coverset.images import (
 )
 from coverset.images.synthetic import control_files
 from coverset.model.bundle import Bundle
-from coverset.model.engine import Logits
+from coverset.model.engine import Logits, core_count
 from coverset.model.evidence import EngineOutputs, Evidence, uniform
 from coverset.model.pipeline import Pipeline
 from coverset.model.seen import Seen
@@ -57,24 +57,26 @@ def score(
     pipeline: Pipeline, engines: Sequence[str], labelled: LabelledSet, unit: Unit, limits: Limits, progress: OnProgress
 ) -> Scored:
     bundle = pipeline.bundle
-    seen = Seen.load(bundle.path)
+    seen, tuned_on, scope = Seen.load(bundle.path), pipeline.tuning.seen, pipeline.tuning.scope
     runners = [pipeline.runner(engine) for engine in engines]
 
     def refuse(image: LabelledImage, prepared: PreparedImage) -> str | None:
         if seen and seen.has_image(prepared.digest):
-            return "the model was trained or validated on this image"
+            return "The model was trained or validated on this image."
+        if tuned_on and tuned_on.has_image(prepared.digest):
+            return "The model was tuned on this image."
         if seen and image.patient is not None and seen.has_patient(image.patient):
-            return "the model was trained or validated on this patient"
+            return "The model was trained or validated on this patient."
         return None
 
     def run(item: tuple[LabelledImage, PreparedImage]) -> tuple[bytes, LabelledImage, Logits]:
         image, prepared = item
-        return prepared.digest, image, np.stack([runner.logits(prepared.pixels, bulk=True) for runner in runners])
+        return prepared.digest, image, np.array([runner.read(prepared.pixels, bulk=True) for runner in runners])
 
-    scan = LabelledScan(labelled, bundle.config.preprocessing, limits, refuse=refuse, on_progress=progress)
+    scan = LabelledScan(labelled, bundle.config.preprocessing, limits, refuse, progress, workers=min(core_count(), 8))
     rows = map_ahead(run, scan, max(runner.appetite for runner in runners))
     # Sorted by their pixels' hashes, the same images give the same evidence however they were laid out.
-    digests, images, logits = zip(*sorted(rows, key=lambda row: row[0]), strict=True)
+    digests, images, readings = zip(*sorted(rows, key=lambda row: row[0]), strict=True)
 
     salt = hashlib.sha256(b"".join(digests)).hexdigest()
     numbers: dict[str | None, int] = {}
@@ -88,11 +90,15 @@ def score(
         uniforms=np.array([uniform(salt, digest) for digest in digests]),
         controls=controls,
         outputs={
-            engine: EngineOutputs(engine_logits, pipeline.control_logits(engine, controls))
-            for engine, engine_logits in zip(engines, np.stack(logits, axis=1), strict=True)
+            engine: EngineOutputs(logits, pipeline.control_logits(engine, controls), distances)
+            for engine, (logits, distances) in zip(engines, np.stack(readings, axis=2), strict=True)
         },
+        scope=scope.digest if scope else "",
     )
-    return Scored(evidence, scan.duplicates, [*labelled.notes, *_overlap_notes(seen, labelled)])
+    notes = [*labelled.notes, *_overlap_notes(seen, labelled)]
+    if scope is None:
+        notes.append("The model can't flag images that are unlike its own. Run `coverset tune`, then calibrate again.")
+    return Scored(evidence, scan.duplicates, notes)
 
 
 def _overlap_notes(seen: Seen | None, labelled: LabelledSet) -> list[str]:

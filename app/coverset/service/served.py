@@ -1,7 +1,9 @@
 """A loaded model, and the calibrations that have been bound to its engines."""
 
 import hashlib
+import math
 import threading
+import time
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -15,11 +17,13 @@ from coverset.model.bundle import Bundle, damaged
 from coverset.model.evidence import REFERENCE_FILE, Evidence
 from coverset.model.pipeline import Pipeline
 from coverset.service import thresholds
-from coverset.service.answers import CalibrationSummary, CalibrationUsed, ClassThreshold, Source
+from coverset.service.answers import Alarm, CalibrationSummary, CalibrationUsed, ClassThreshold, Source
+from coverset.service.judging import Judge
 from coverset.service.metrics import Metrics
 from coverset.service.options import CalibrationOptions, PredictionOptions, coverage_by_class
 from coverset.service.scoring import Scored
-from coverset.store import calibrations
+from coverset.store import calibrations, monitoring
+from coverset.store.database import Database
 from coverset.store.home import Store
 
 
@@ -38,23 +42,41 @@ class BoundCalibration:
     """A stored calibration whose control images an engine here has reproduced."""
 
     def __init__(
-        self, id: str, source: Source, summary: CalibrationSummary, evidence: Evidence, pipeline: Pipeline
+        self,
+        id: str,
+        source: Source,
+        summary: CalibrationSummary,
+        evidence: Evidence,
+        pipeline: Pipeline,
+        database: Database,
     ) -> None:
         self.id = id
         self.engine, outputs = pipeline.match(evidence)
         self.runner = pipeline.runner(self.engine)
         self.salt = evidence.salt
         self._source = source
-        self._summary = summary
+        self._database = database
+        self._alarms: tuple[float, list[Alarm]] = (-math.inf, [])
+        self.judge = Judge(evidence, outputs, pipeline.tuning.scope)
+        self.series = f"{id}:{self.judge.measure}"
+        self.summary = summary
         self._classes = pipeline.bundle.config.classes
         self._fitted = thresholds.fit(evidence, outputs.images, self._classes, summary)
         self._terms = lru_cache(64)(self._make_terms)
+
+    def alarms(self, *, fresh: bool = False) -> list[Alarm]:
+        """As the store had them within the last second."""
+        if fresh or time.monotonic() - self._alarms[0] > 1:
+            with self._database.read() as connection:
+                rows = monitoring.ringing(connection, self.id)
+            self._alarms = time.monotonic(), [Alarm(**row, message=_alarm_message(row["label"])) for row in rows]
+        return self._alarms[1]
 
     def terms(self, options: PredictionOptions) -> Terms:
         return self._terms(tuple(options.coverage), options.confidence, options.allow_empty)
 
     def _make_terms(self, asked: tuple[str, ...], confidence: float | None, allow_empty: bool | None) -> Terms:
-        summary = self._summary
+        summary = self.summary
         coverage = coverage_by_class(asked, self._classes, [each.guarantee.coverage for each in summary.classes])
         confidence = confidence or summary.confidence
         rule = self._fitted.rule(coverage, confidence)
@@ -149,7 +171,7 @@ class ServedModel:
         """A lasting refusal is returned rather than raised, so that it is cached too."""
         source, summary, evidence = self.stored(id)
         try:
-            return BoundCalibration(id, source, summary, evidence, self.pipeline)
+            return BoundCalibration(id, source, summary, evidence, self.pipeline, self._store.database)
         except (NotCalibrated, DamagedBundle) as error:
             return error
 
@@ -160,6 +182,11 @@ class ServedModel:
                 raise no_such_calibration(self.name)
             content = calibrations.evidence(connection, id)
         return row["source"], CalibrationSummary.model_validate(row["summary"]), Evidence.from_bytes(content)
+
+
+def _alarm_message(label: str | None) -> str:
+    sign = f"audited cases of {label} are recognised less well than" if label else "recent images are unlike those"
+    return f"Alarm: {sign} in the calibration, so the guarantee may not hold. Find the cause, and calibrate again."
 
 
 def no_such_calibration(model: str) -> NotFound:

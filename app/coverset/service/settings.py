@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import ByteSize, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import ByteSize, NonNegativeFloat, PositiveFloat, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from coverset.images import Limits
@@ -17,8 +17,10 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="COVERSET_", env_ignore_empty=True, frozen=True)
 
     store: Path = Path("calibration_store")
+    database_url: SecretStr | None = None
     models: Path = Path("models")
     reference_models: bool = True
+    run_jobs: bool = True
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     max_image_bytes: ByteSize = ByteSize(Limits.image_bytes)

@@ -8,10 +8,11 @@ from pathlib import Path
 from filelock import FileLock
 from sqlalchemy import inspect, select
 
-from coverset.errors import Conflict, StoreUnavailable
-from coverset.store import jobs, slide_files, sqlite
+from coverset.errors import StoreUnavailable
+from coverset.store import sqlite
 from coverset.store.database import Database, migrate
-from coverset.store.durable import sync, write_private
+from coverset.store.durable import write_private
+from coverset.store.postgres import postgres_engine
 from coverset.store.tables import secret_checks
 
 SECRET_FILE = "secret"
@@ -20,15 +21,15 @@ SECRET_FILE = "secret"
 class Store:
     """Opens a store, making or migrating it as needed."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, database_url: str | None = None) -> None:
         self.folder = folder.resolve()
         self.uploads = self.folder / "uploads"
         self.faults = self.folder / "faults"
-        self.cache = self.folder / "cache"
         self.slides = self.folder / "slides"
-        for path in (self.folder, self.uploads, self.faults, self.cache, self.slides):
+        for path in (self.folder, self.uploads, self.faults, self.slides):
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.database = Database(sqlite.sqlite_engine(self.folder / sqlite.FILE_NAME))
+        engine = postgres_engine(database_url) if database_url else sqlite.sqlite_engine(self.folder / sqlite.FILE_NAME)
+        self.database = Database(engine)
         try:
             with FileLock(self.folder / "open.lock"):
                 self._prepare_database()
@@ -39,12 +40,15 @@ class Store:
 
     def _prepare_database(self) -> None:
         used_before = (self.folder / SECRET_FILE).exists()
-        if not used_before:
+        if self.database.is_sqlite and not used_before:
             (self.folder / sqlite.FILE_NAME).touch(mode=0o600)
         with self.database.write() as connection:
             # Starting afresh would silently drop the lab's calibrations and keys.
             if used_before and not inspect(connection).has_table(secret_checks.name):
-                raise StoreUnavailable("The store's database is empty. Restore a backup, or use a new COVERSET_STORE.")
+                raise StoreUnavailable(
+                    "The store's database is empty. Restore a backup, use a new COVERSET_STORE or, to go from SQLite "
+                    "to PostgreSQL, run `coverset move-store`."
+                )
             migrate(connection)
 
     def _load_secret(self) -> None:
@@ -68,21 +72,6 @@ class Store:
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.folder).free
-
-    def back_up(self, target: Path) -> None:
-        """Write a consistent copy, itself a store, while the service runs."""
-        if target.exists() and any(target.iterdir()):
-            raise Conflict("The backup's folder is not empty. Name a new one.")
-        target.mkdir(mode=0o700, parents=True, exist_ok=True)
-        copy = target / sqlite.FILE_NAME
-        copy.touch(mode=0o600)
-        with self.database.read() as connection:
-            connection.exec_driver_sql("VACUUM INTO ?", (str(copy),))
-            analysed = jobs.succeeded(connection, "slide")
-        sync(copy)
-        for id in analysed:
-            slide_files.copy(self.slides, id, target / self.slides.name)
-        write_private(target / SECRET_FILE, self.secret)
 
     def close(self) -> None:
         self.database.close()

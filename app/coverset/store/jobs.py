@@ -1,6 +1,7 @@
 """Queries on jobs. This table is the truth about them: the queue only wakes workers."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 from sqlalchemy import Connection, RowMapping, select
@@ -56,3 +57,21 @@ def update(connection: Connection, id: str, attempt: int, **values: Any) -> bool
 
 def cancel(connection: Connection, id: str) -> None:
     connection.execute(jobs.update().where(jobs.c.id == id, _UNFINISHED).values(status="cancelled", finished_at=now()))
+
+
+def cancel_slides_of(connection: Connection, patient_hash: str) -> None:
+    for id in connection.scalars(select(jobs.c.id).where(jobs.c.patient_hash == patient_hash, _UNFINISHED)).all():
+        cancel(connection, id)
+
+
+def delete_ended_slides(
+    connection: Connection, before: datetime | None, patient_hash: str | None
+) -> Sequence[RowMapping]:
+    statement = jobs.delete().where(jobs.c.kind == "slide", ~_UNFINISHED)
+    if before:
+        statement = statement.where(jobs.c.created_at < before)
+    if patient_hash:
+        statement = statement.where(jobs.c.patient_hash == patient_hash)
+    return (
+        connection.execute(statement.returning(jobs.c.id, jobs.c.patient_hash, jobs.c.reference_hash)).mappings().all()
+    )

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import TypedDict
 
-from sqlalchemy import Connection, RowMapping, select
+from sqlalchemy import ColumnElement, Connection, Row, RowMapping, String, cast, func, select
 
+from coverset.store import monitoring
 from coverset.store.tables import predictions
 
 _INSERT = predictions.insert()
+
+Condition = ColumnElement[bool]
 
 
 class Entry(TypedDict):
@@ -18,6 +21,7 @@ class Entry(TypedDict):
     image_hash: str
     patient_hash: str | None
     reference_hash: str | None
+    unit_hash: str | None
     decision: str
     answer: str
     key_id: str | None
@@ -28,5 +32,36 @@ def add(connection: Connection, entries: Sequence[Entry]) -> None:
     connection.execute(_INSERT, entries)
 
 
-def find(connection: Connection, id: str) -> RowMapping | None:
-    return connection.execute(select(predictions).where(predictions.c.id == id)).mappings().first()
+def matching(
+    *, since: datetime | None = None, before: datetime | None = None, below: int | None = None, **equal: str | None
+) -> list[Condition]:
+    """Conditions for the arguments that aren't None. `below` is a row's number."""
+    columns = predictions.c
+    return [
+        *(columns[name] == value for name, value in equal.items() if value is not None),
+        *([columns.created_at >= since] if since else []),
+        *([columns.created_at < before] if before else []),
+        *([columns.number < below] if below else []),
+    ]
+
+
+def newest_first(connection: Connection, conditions: Sequence[Condition], limit: int) -> Sequence[RowMapping]:
+    statement = select(predictions).where(*conditions).order_by(predictions.c.number.desc()).limit(limit)
+    return connection.execute(statement).mappings().all()
+
+
+def delete_some(connection: Connection, conditions: Sequence[Condition], limit: int) -> int:
+    """Their outcomes go with them."""
+    chosen = predictions.c.number.in_(select(predictions.c.number).where(*conditions).limit(limit))
+    units = connection.scalars(predictions.delete().where(chosen).returning(predictions.c.unit_hash)).all()
+    monitoring.forget_units(connection, set(units))
+    return len(units)
+
+
+def count_by_day(connection: Connection, calibration_id: str) -> Sequence[Row[str, str, int, int]]:
+    """Rows of day, decision, how many, and how many of those belong to a known unit."""
+    columns = predictions.c
+    day = func.substr(cast(columns.created_at, String), 1, 10).label("day")
+    statement = select(day, columns.decision, func.count(), func.count(columns.unit_hash))
+    grouped = statement.where(columns.calibration_id == calibration_id).group_by("day", columns.decision)
+    return connection.execute(grouped.order_by("day")).all()

@@ -4,6 +4,8 @@ from datetime import UTC, datetime
 
 from sqlalchemy import (
     JSON,
+    BigInteger,
+    Boolean,
     Column,
     DateTime,
     Dialect,
@@ -17,6 +19,8 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    UniqueConstraint,
+    text,
 )
 
 
@@ -37,7 +41,14 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
+def _sparse_index(table: str, column: str) -> Index:
+    known = text(f"{column} IS NOT NULL")
+    return Index(f"ix_{table}_{column}", column, sqlite_where=known, postgresql_where=known)
+
+
 metadata = MetaData()
+# SQLite numbers only INTEGER keys by itself, and they have 64 bits there.
+_Number = BigInteger().with_variant(Integer, "sqlite")
 
 secret_checks = Table("secret_checks", metadata, Column("digest", String, primary_key=True))
 
@@ -80,17 +91,55 @@ activations = Table(
 predictions = Table(
     "predictions",
     metadata,
-    Column("number", Integer, primary_key=True),
+    Column("number", _Number, primary_key=True),
     Column("id", String, nullable=False, unique=True),
     Column("model", String, nullable=False),
     Column("calibration_id", ForeignKey("calibrations.id"), nullable=False),
     Column("image_hash", String, nullable=False),
     Column("patient_hash", String),
     Column("reference_hash", String),
+    # What monitoring counts once: the patient, else the reference, else (if calibrated by image) the image.
+    Column("unit_hash", String),
     Column("decision", String, nullable=False),
     Column("answer", Text, nullable=False),
     Column("key_id", ForeignKey("keys.id")),
     Column("created_at", UtcTime, nullable=False),
+    Index("ix_predictions_by_day", "calibration_id", "created_at", "decision", "unit_hash"),
+    _sparse_index("predictions", "patient_hash"),
+    _sparse_index("predictions", "reference_hash"),
+)
+
+outcomes = Table(
+    "outcomes",
+    metadata,
+    Column("number", _Number, primary_key=True),
+    Column("prediction_id", ForeignKey("predictions.id", ondelete="CASCADE"), nullable=False, index=True),
+    Column("label", String),
+    Column("audited", Boolean, nullable=False),
+    Column("key_id", ForeignKey("keys.id")),
+    Column("created_at", UtcTime, nullable=False, default=now),
+)
+
+# A series is a calibration and a way of measuring strangeness.
+observations = Table(
+    "observations",
+    metadata,
+    Column("number", _Number, primary_key=True),
+    Column("series", String, nullable=False),
+    Column("unit_hash", String),
+    Column("likeliest", Integer, nullable=False),
+    Column("strangeness", Float, nullable=False),
+    UniqueConstraint("unit_hash", "series", name="uq_observations_unit"),
+    Index("ix_observations_series", "series", "number"),
+)
+
+# The label is empty for the alarm that needs no outcomes.
+alarms = Table(
+    "alarms",
+    metadata,
+    Column("calibration_id", ForeignKey("calibrations.id"), primary_key=True),
+    Column("label", String, primary_key=True),
+    Column("raised_at", UtcTime, nullable=False, default=now),
 )
 
 jobs = Table(
@@ -103,8 +152,8 @@ jobs = Table(
     Column("status", String, nullable=False, default="queued", index=True),
     Column("progress", Float, nullable=False, default=0.0),
     Column("attempts", Integer, nullable=False, default=0),
-    Column("result", JSON),
-    Column("error", JSON),
+    Column("result", JSON(none_as_null=True)),
+    Column("error", JSON(none_as_null=True)),
     Column("patient_hash", String),
     Column("reference_hash", String),
     Column("key_id", ForeignKey("keys.id")),

@@ -2,8 +2,10 @@
 
 from fastapi import APIRouter
 
-from coverset.api.dependencies import AnyCaller, ModelName, TheService
+from coverset.api.dependencies import AnyCaller, ModelName, TheModel, TheService
+from coverset.api.problems import responses
 from coverset.service.answers import Model
+from coverset.service.monitoring import Monitoring
 
 router = APIRouter(prefix="/models", tags=["models"])
 
@@ -18,3 +20,9 @@ def list_models(service: TheService, caller: AnyCaller) -> list[Model]:
 def get_model(service: TheService, caller: AnyCaller, model: ModelName) -> Model:
     """A model's classes, input and active calibration."""
     return service.describe_model(model)
+
+
+@router.get("/{model}/monitoring", responses=responses(409))
+def get_monitoring(service: TheService, served: TheModel) -> Monitoring:
+    """Observed coverage and drift alarms, under the active calibration."""
+    return service.monitor.describe(served)

@@ -10,10 +10,10 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.requests import ClientDisconnect
 
-from coverset.api.dependencies import IMAGE_PLACE, AnyCaller, NewUpload, TheOrder, TheService
+from coverset.api.dependencies import IMAGE_PLACE, NewUpload, TheOrder, TheService
 from coverset.api.forms import FileField, Form
 from coverset.api.problems import responses
-from coverset.service.answers import Batch, Prediction, RecordedPrediction
+from coverset.service.answers import Batch, Prediction
 from coverset.service.exports import batch_json
 from coverset.service.options import Subject
 from coverset.store.uploads import ImageUpload
@@ -77,9 +77,3 @@ def _read_once(body: IO[bytes]) -> Iterator[bytes]:
         body.seek(0)
         while chunk := body.read(1 << 20):
             yield chunk
-
-
-@router.get("/predictions/{id}")
-def get_prediction(service: TheService, caller: AnyCaller, id: str) -> RecordedPrediction:
-    """An earlier answer, as it was given."""
-    return service.predictions.get(id)

@@ -6,8 +6,8 @@ import numpy as np
 from onnx import TensorProto
 
 from coverset.model.cpu.builder import Builder
+from coverset.model.cpu.plan import Plan, Range
 from coverset.model.cpu.quantising import even_out, quantise
-from coverset.model.cpu.plan import Range, Plan
 from coverset.model.cpu.vit import Affine, Block, Vit
 
 _NORM_EPSILON = 1e-6

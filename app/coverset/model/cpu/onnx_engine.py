@@ -25,8 +25,9 @@ class OnnxEngine:
 
     def run(self, pixels: Pixels) -> tuple[Logits, Floats]:
         views = (np.flip(pixels[0].swapaxes(0, 1) if swap else pixels[0], axes) for swap, axes in self._views)
-        logits, embeddings = zip(*(self._session.run(None, {"pixels": view}) for view in views), strict=True)
-        return sum(logits) / np.float32(len(logits)), sum(embeddings) / np.float32(len(logits))
+        outputs = [self._session.run(None, {"pixels": view}) for view in views]
+        logits, embeddings = (np.mean(each, axis=0) for each in zip(*outputs, strict=True)) if len(outputs) > 1 else outputs[0]
+        return logits, embeddings
 
 
 def open_session(model: bytes) -> onnxruntime.InferenceSession:

@@ -51,4 +51,4 @@ def _shift(source: Affine, output: Range, *readers: Affine) -> tuple[Affine, lis
 
 def _dot(matrix: Floats, vector: Floats) -> Floats:
     # Not BLAS, whose order of adding differs between processors.
-    return (matrix.astype(np.float64) * vector).sum(axis=1).astype(np.float32)
+    return np.asarray((matrix.astype(np.float64) * vector).sum(axis=1), dtype=np.float32)

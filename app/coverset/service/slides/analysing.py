@@ -13,12 +13,12 @@ from coverset.images.slides.locating import main_file
 from coverset.images.slides.pixels import Source
 from coverset.images.slides.reader import Reader, open_reader
 from coverset.images.slides.survey import Survey, read_tiles, survey_slide
-from coverset.model.engine import Logits
+from coverset.model.runner import Reading
 from coverset.service.answers import SlideSummary
-from coverset.service.predicting import Order
+from coverset.service.orders import Order
 from coverset.service.slides.pictures import draw_pictures
 from coverset.service.slides.summary import summarise
-from coverset.service.slides.tiles import Parts, encode, tiles_of
+from coverset.service.slides.tiles import Parts, Tiles, encode, tiles_of
 from coverset.store.durable import write_private
 
 TILES_FILE = "tiles.npy"
@@ -29,8 +29,8 @@ Report = Callable[[float, float], None]
 
 def analyse(
     order: Order, slide: Path, mpp: float | None, limits: Limits, workspace: Path, report: Report
-) -> tuple[SlideSummary, dict[str, bytes]]:
-    """Return the summary and the files to keep. Whatever an earlier attempt finished in `workspace` is not redone."""
+) -> tuple[SlideSummary, Tiles, dict[str, bytes]]:
+    """Return the summary, the tiles and the files to keep. What is already finished in `workspace` is not redone."""
     config, saved = order.model.bundle.config, workspace / "survey.npz"
     with (
         open_reader(limits.slide_pause_seconds) as reader,
@@ -49,7 +49,7 @@ def analyse(
         _answer_missing(order, reader, source, survey, parts, report)
     tiles = parts.joined(len(config.classes))
     summary = summarise(order, survey, tiles, mpp_given=mpp is not None)
-    return summary, {TILES_FILE: encode(tiles), **draw_pictures(survey, tiles, summary.legend)}
+    return summary, tiles, {TILES_FILE: encode(tiles), **draw_pictures(survey, tiles, summary.legend)}
 
 
 def _answer_missing(order: Order, reader: Reader, source: Source, survey: Survey, parts: Parts, report: Report) -> None:
@@ -58,18 +58,18 @@ def _answer_missing(order: Order, reader: Reader, source: Source, survey: Survey
     runner, cells = order.calibration.runner, np.concatenate(list(missing.values()))
     total, done = len(survey.cells), len(survey.cells) - len(cells)
 
-    def run(tile: PreparedImage) -> tuple[Logits, bytes]:
-        return runner.logits(tile.pixels, bulk=True), tile.digest
+    def run(tile: PreparedImage) -> tuple[Reading, bytes]:
+        return runner.read(tile.pixels, bulk=True), tile.digest
 
     with (
         closing(read_tiles(reader, source, survey.grid, cells, order.model.bundle.config.preprocessing)) as tiles,
         closing(map_ahead(run, tiles, runner.appetite)) as outputs,
     ):
         for start, part in missing.items():
-            logits, digests = [], []
-            for row, digest in islice(outputs, len(part)):
-                logits.append(row)
+            readings, digests = [], []
+            for reading, digest in islice(outputs, len(part)):
+                readings.append(reading)
                 digests.append(digest)
                 done += 1
                 report(_SURVEY_SHARE + (1 - _SURVEY_SHARE) * done / total, 1)
-            parts.save(start, tiles_of(part, order.sets(np.stack(logits), digests)))
+            parts.save(start, tiles_of(part, order.verdicts(readings, digests)))

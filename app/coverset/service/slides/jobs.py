@@ -1,5 +1,6 @@
 """Accepting slides, running their jobs, and handing out and deleting their results."""
 
+import hashlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
@@ -16,13 +17,13 @@ from coverset.service.answers import Job, SlideSummary
 from coverset.service.catalog import Catalog
 from coverset.service.jobs import Jobs
 from coverset.service.options import PredictionOptions, SlideOptions
-from coverset.service.predicting import Order
+from coverset.service.orders import Order
 from coverset.service.scoring import OnProgress
 from coverset.service.served import ServedModel
 from coverset.service.slides.analysing import TILES_FILE, analyse
 from coverset.service.slides.exports import tiles_csv, tiles_geojson
 from coverset.service.worker import Attempt
-from coverset.store import jobs, slide_files
+from coverset.store import jobs, monitoring, slide_files
 from coverset.store.home import Store
 from coverset.store.uploads import Upload
 
@@ -47,11 +48,19 @@ def run_slide(
     task, model, upload = _Task(**attempt.options), models.get(attempt.model), attempt.upload
     if not upload.path("slide").exists():
         raise InvalidInput("The slide has been moved or deleted since its job began. Submit it again.")
-    calibration = model.bound(task.calibration_id)
-    order = Order(model, calibration, calibration.terms(task.asked), task.asked, OWNER)
-    summary, files = analyse(order, upload.path("slide"), task.mpp, limits, upload.folder, attempt.report)
+    order = Order.of(model, task.asked, OWNER, task.calibration_id)
+    summary, tiles, files = analyse(order, upload.path("slide"), task.mpp, limits, upload.folder, attempt.report)
     slide_files.save(store.slides, upload.id, files)
-    return lambda connection: summary
+
+    def finish(connection: Connection) -> SlideSummary:
+        # Like a patient in the calibration, a slide speaks to the drift alarm through one tile, picked at random.
+        if len(tiles) and (job := jobs.find(connection, upload.id)):
+            tile = tiles[int(upload.id, 16) % len(tiles)]
+            unit = job["patient_hash"] or job["reference_hash"] or hashlib.sha256(files["thumbnail.png"]).hexdigest()
+            monitoring.observe(connection, [order.observation(unit, tile["probabilities"], tile["strangeness"])])
+        return summary
+
+    return finish
 
 
 class Slides:

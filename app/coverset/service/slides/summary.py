@@ -6,7 +6,7 @@ import numpy as np
 
 from coverset.images.slides.survey import Survey
 from coverset.service.answers import SetArea, SlideLayout, SlideSummary
-from coverset.service.predicting import Order
+from coverset.service.orders import Order
 from coverset.service.slides.legend import legend_indices, make_legend
 from coverset.service.slides.tiles import Tiles
 
@@ -40,7 +40,7 @@ def summarise(order: Order, survey: Survey, tiles: Tiles, mpp_given: bool) -> Sl
         legend=legend,
         classes=order.terms.classes,
         calibration=order.terms.calibration,
-        notes=[*_warnings(order, survey), _SCOPE, *order.terms.notes],
+        notes=[*_warnings(order, survey), _SCOPE, *order.notes],
     )
 
 

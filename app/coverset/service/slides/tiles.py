@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from coverset.conformal import Sets
 from coverset.images.slides.grid import Cells
+from coverset.service.orders import Verdicts
 from coverset.store.durable import write_private
 
 Tiles = NDArray[np.void]
@@ -22,14 +22,17 @@ def no_tiles(classes: int, count: int = 0) -> Tiles:
         ("p_values", "<f8", (classes,)),
         ("in_set", "?", (classes,)),
         ("decision", "S16", ()),
+        ("strangeness", "<f8", ()),
     ]
     return np.zeros(count, np.dtype(fields))
 
 
-def tiles_of(cells: Cells, sets: Sets) -> Tiles:
+def tiles_of(cells: Cells, verdicts: Verdicts) -> Tiles:
+    sets = verdicts.sets
     tiles = no_tiles(sets.in_set.shape[1], len(cells))
     tiles["cell"], tiles["in_set"], tiles["decision"] = cells, sets.in_set, sets.decisions
     tiles["probabilities"], tiles["p_values"] = sets.probabilities, sets.p_values
+    tiles["strangeness"] = verdicts.strangeness
     return tiles
 
 

@@ -1,0 +1,28 @@
+"""Small JSON bodies. FastAPI's own are read before the key is checked, and their limit answers in plain text."""
+
+from typing import Any, TypeVar
+
+from fastapi import Request
+from pydantic import BaseModel, ValidationError
+
+from coverset.errors import TooLarge
+from coverset.service.options import invalid_options
+
+Body = TypeVar("Body", bound=BaseModel)
+
+_MOST_BYTES = 4096
+
+
+def json_body(model: type[BaseModel]) -> dict[str, Any]:
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": model.model_json_schema()}}}}
+
+
+async def receive_json(request: Request, model: type[Body]) -> Body:
+    body = b""
+    async for chunk in request.stream():
+        if len(body := body + chunk) > _MOST_BYTES:
+            raise TooLarge(f"The body is over {_MOST_BYTES:,} bytes. Send only the fields that /docs lists.")
+    try:
+        return model.model_validate_json(body)
+    except ValidationError as error:
+        raise invalid_options(error.errors()) from None

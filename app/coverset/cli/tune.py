@@ -1,0 +1,34 @@
+"""`coverset tune`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from coverset.cli.arguments import ModelName
+from coverset.cli.output import print_table, say, staged_progress
+
+
+def tune(
+    data: Annotated[
+        Path, typer.Argument(exists=True, help="Labelled samples: the training data, never calibration's.")
+    ],
+    model: ModelName,
+    labels: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="A table of labels.")] = None,
+    merge: Annotated[bool, typer.Option(help="Merge tokens, as far as that costs next to nothing.")] = True,
+) -> None:
+    """Give a model the int8 engine and the check for out-of-scope images. `train` does this by itself."""
+    from coverset.service.catalog import bundle_path
+    from coverset.service.settings import Settings
+    from coverset.training.tuning import tune_on
+
+    settings = Settings()
+    with staged_progress() as progress:
+        trials = tune_on(bundle_path([settings.models], model), data, labels, settings.limits, progress, merge)
+    if trials:
+        rows = (
+            (trial.tokens[-1], f"{100 * trial.accuracy_lost:.2f}", f"{trial.set_growth:+.1%}", trial.passed)
+            for trial in trials
+        )
+        print_table(["tokens left in int8", "accuracy points lost", "set size", "passed"], rows)
+    say(f"Model '{model}' is tuned. Calibrate it on other images for that to take full effect.")

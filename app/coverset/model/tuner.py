@@ -1,0 +1,112 @@
+"""Measures a bundle's tuning on sample images: never on calibration images."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+from coverset.conformal import calibrate
+from coverset.images import Pixels, map_ahead
+from coverset.model.bundle import Bundle
+from coverset.model.cpu.plan import Plan
+from coverset.model.cpu.planning import measure_ranges, token_schedules
+from coverset.model.cpu.vit import is_plain_vit, read_vit
+from coverset.model.engine import Engine, Floats, Logits
+from coverset.model.engines import engine_loaders, is_exact
+from coverset.model.scope import Labels, Sample, Scope, appearance
+from coverset.model.seen import Seen
+from coverset.model.tuning import Tuning
+
+# Half of what the fast engine may cost on new images, since these few measure it only roughly.
+MOST_ACCURACY_LOST = 0.0015
+MOST_SET_GROWTH = 0.01
+# Fewer validation images than this can't show that merging tokens is harmless.
+FEWEST_TO_MERGE = 200
+MOST_SAMPLES = 1500
+
+_RANGE_IMAGES = 48
+_COVERAGES = np.linspace(0.88, 0.97, 10)
+
+OnProgress = Callable[[str, int, int], None]
+
+
+@dataclass(frozen=True)
+class Images:
+    """Some `rows` of a data set."""
+
+    pixels: Pixels
+    labels: Labels
+    rows: Labels
+
+    def thinned(self, most: int) -> "Images":
+        """At most about that many, and some of every class."""
+        order = np.random.default_rng(0).permutation(self.rows)
+        firsts = order[np.unique(self.labels[order], return_index=True)[1]]
+        return Images(self.pixels, self.labels, np.union1d(order[:most], firsts))
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What one schedule of tokens cost on the validation images."""
+
+    tokens: tuple[int, ...]
+    accuracy_lost: float
+    set_growth: float
+
+    @property
+    def passed(self) -> bool:
+        return self.accuracy_lost <= MOST_ACCURACY_LOST and self.set_growth <= MOST_SET_GROWTH
+
+
+def tune(
+    bundle: Bundle, training: Images, validation: Images, digests: Sequence[bytes], progress: OnProgress, merge: bool
+) -> tuple[Tuning, list[Trial]]:
+    """Choose the fastest plan that costs next to nothing, and summarise what the model's images are like."""
+    training, validation = training.thinned(MOST_SAMPLES), validation.thinned(MOST_SAMPLES)
+    exact = next(load for name, load in engine_loaders(bundle, None).items() if is_exact(name))()
+    logits, embeddings = _run(exact, validation, "Checking in fp32", progress)
+    runs, trials, plan = [(exact, embeddings)], [], None
+    if is_plain_vit(bundle.config):
+        vit = read_vit(bundle)
+        ranges = measure_ranges(vit, training.pixels[training.thinned(_RANGE_IMAGES).rows])
+        for tokens in token_schedules(vit):
+            engine = engine_loaders(bundle, candidate := Plan(ranges, tokens))["onnx-int8"]()
+            fast, embeddings = _run(engine, validation, f"Trying int8 with {tokens[-1]} tokens", progress)
+            trials.append(_compare(tokens, fast, logits, validation.labels[validation.rows]))
+            if not trials[-1].passed:
+                break
+            plan, runs[1:] = candidate, [(engine, embeddings)]
+            if not merge or len(validation.rows) < FEWEST_TO_MERGE:
+                break
+    # Each engine embeds a little differently, and one summary has to serve them all.
+    known = [_run(engine, training, "Summarising the images", progress)[1] for engine, _ in runs]
+    samples = _sample(known, training), _sample([embeddings for _, embeddings in runs], validation)
+    seen = Seen.of(digests[row] for row in np.union1d(training.rows, validation.rows))
+    return Tuning(plan, Scope.fit(*samples, len(bundle.config.classes)), seen), trials
+
+
+def _run(engine: Engine, images: Images, stage: str, progress: OnProgress) -> tuple[Logits, Floats]:
+    outputs = []
+    for output in map_ahead(lambda row: engine.run(np.array(images.pixels[[row]])), images.rows, engine.streams):
+        outputs.append(output)
+        progress(stage, len(outputs), len(images.rows))
+    logits, embeddings = map(np.concatenate, zip(*outputs, strict=True))
+    return logits, embeddings
+
+
+def _sample(embeddings: list[Floats], images: Images) -> Sample:
+    looks, engines = [appearance(images.pixels[row]) for row in images.rows], len(embeddings)
+    return Sample(np.concatenate(embeddings), np.stack(looks * engines), np.tile(images.labels[images.rows], engines))
+
+
+def _compare(tokens: tuple[int, ...], fast: Logits, exact: Logits, labels: Labels) -> Trial:
+    # Counting errors would need thousands of images. Each changed answer is charged at fp32's own odds instead.
+    chances = softmax(exact, axis=1)
+    lost = chances.max(axis=1) - chances[np.arange(len(fast)), fast.argmax(axis=1)]
+    return Trial(tokens, float(lost.mean()), _set_size(fast, labels) / _set_size(exact, labels) - 1)
+
+
+def _set_size(logits: Logits, labels: Labels) -> float:
+    calibration = calibrate(logits, labels)
+    return float(np.mean([calibration.predict_sets(logits, coverage).sum(axis=1) for coverage in _COVERAGES]))

@@ -1,0 +1,165 @@
+"""Searching, exporting and purging the record, and adding final diagnoses to it."""
+
+from collections.abc import Iterator, Sequence
+
+from pydantic import BaseModel, ConfigDict, Field
+from sqlalchemy import Connection, RowMapping
+
+from coverset.conformal import Decision
+from coverset.errors import InvalidInput, NotFound
+from coverset.service.access import Caller
+from coverset.service.answers import Outcome, Prediction, RecordedPrediction
+from coverset.service.exports import csv_line
+from coverset.service.options import Moment, Subject, class_index
+from coverset.store import jobs, monitoring, outcomes, predictions, slide_files
+from coverset.store.home import Store
+
+_ROWS_AT_ONCE = 1000
+
+
+class Search(Subject):
+    """Times without a zone are in UTC."""
+
+    model: str | None = Field(None, max_length=64)
+    decision: Decision | None = None
+    since: Moment | None = None
+    before: Moment | None = None
+
+
+class PagedSearch(Search):
+    limit: int = Field(100, ge=1, le=_ROWS_AT_ONCE)
+    cursor: int | None = Field(None, ge=1, lt=2**63, description="The last page's `next_cursor`.")
+
+
+class Page(BaseModel):
+    results: list[RecordedPrediction] = Field(description="Newest first.")
+    next_cursor: int | None
+
+
+class Diagnosis(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    label: str | None = Field(description="The final diagnosis, or null for none of the classes.", examples=["idc"])
+    audited: bool = Field(False, description="The case was picked for review at random, whatever its answer.")
+
+
+class Purge(BaseModel):
+    """Give either or both. With both, only what matches both goes."""
+
+    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
+
+    patient: str | None = Field(None, min_length=1, max_length=256)
+    before: Moment | None = None
+
+
+class Purged(BaseModel):
+    predictions: int
+    slides: int
+
+
+class Record:
+    """A key with the role `predict` sees only its own predictions."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def get(self, id: str, caller: Caller) -> RecordedPrediction:
+        with self._store.database.read() as connection:
+            return _find(connection, id, caller)
+
+    def search(self, search: Search, caller: Caller, limit: int, cursor: int | None) -> Page:
+        conditions = predictions.matching(
+            **search.model_dump(include={"model", "decision", "since", "before"}),
+            below=cursor,
+            patient_hash=self._store.subject_hash("patient", search.patient),
+            reference_hash=self._store.subject_hash("reference", search.reference),
+            key_id=_visible_key(caller),
+        )
+        with self._store.database.read() as connection:
+            rows = predictions.newest_first(connection, conditions, limit + 1)
+            next_cursor = rows[limit - 1]["number"] if len(rows) > limit else None
+            return Page(results=_with_outcomes(connection, rows[:limit]), next_cursor=next_cursor)
+
+    def export(self, search: Search, caller: Caller) -> Iterator[str]:
+        """CSV, newest first. An error in reaching the store is raised before the first line."""
+        first = self.search(search, caller, _ROWS_AT_ONCE, None)
+
+        def pages() -> Iterator[str]:
+            yield csv_line(_COLUMNS)
+            yield "".join(map(_csv_row, (page := first).results))
+            while page.next_cursor:
+                page = self.search(search, caller, _ROWS_AT_ONCE, page.next_cursor)
+                yield "".join(map(_csv_row, page.results))
+
+        return pages()
+
+    def add_outcome(self, id: str, diagnosis: Diagnosis, caller: Caller) -> tuple[RecordedPrediction, bool]:
+        """Return the prediction, and whether this corrected an earlier outcome. Repeating the last changes nothing."""
+        with self._store.database.write() as connection:
+            found = _find(connection, id, caller)
+            classes = [each.label for each in found.classes]
+            label = None if diagnosis.label is None else classes[class_index(diagnosis.label, classes)]
+            if [(each.label, each.audited) for each in found.outcomes[-1:]] == [(label, diagnosis.audited)]:
+                return found, False
+            outcomes.add(connection, id, label, diagnosis.audited, caller.key_id)
+            return _find(connection, id, caller), bool(found.outcomes)
+
+    def purge(self, purge: Purge) -> Purged:
+        """Delete predictions with their outcomes, and ended slide jobs with their results."""
+        if purge.patient is None and purge.before is None:
+            raise InvalidInput("Say what to delete: a patient, a time before which, or both.")
+        patient_hash, database = self._store.subject_hash("patient", purge.patient), self._store.database
+        conditions, total = predictions.matching(before=purge.before, patient_hash=patient_hash), 0
+        # In small transactions, so that predictions can be recorded between them.
+        while True:
+            with database.write() as connection:
+                total += (deleted := predictions.delete_some(connection, conditions, _ROWS_AT_ONCE))
+            if not deleted:
+                break
+        with database.write() as connection:
+            if patient_hash and not purge.before:
+                jobs.cancel_slides_of(connection, patient_hash)
+            slides = jobs.delete_ended_slides(connection, purge.before, patient_hash)
+            monitoring.forget_units(connection, {row["patient_hash"] or row["reference_hash"] for row in slides})
+            for row in slides:
+                slide_files.delete(self._store.slides, row["id"])
+        database.drop_deleted()
+        return Purged(predictions=total, slides=len(slides))
+
+
+def _visible_key(caller: Caller) -> str | None:
+    return None if caller.role == "admin" else caller.key_id
+
+
+def _find(connection: Connection, id: str, caller: Caller) -> RecordedPrediction:
+    rows = predictions.newest_first(connection, predictions.matching(id=id, key_id=_visible_key(caller)), 1)
+    if not rows:
+        raise NotFound("No prediction has that id, or it is another key's. Use the `id` of an answer that you got.")
+    return _with_outcomes(connection, rows)[0]
+
+
+def _with_outcomes(connection: Connection, rows: Sequence[RowMapping]) -> list[RecordedPrediction]:
+    recorded = {
+        row["id"]: RecordedPrediction(
+            **dict(Prediction.model_validate_json(row["answer"])),
+            **{column: row[column] for column in ("created_at", "image_hash", "key_id")},
+            outcomes=[],
+        )
+        for row in rows
+    }
+    for row in outcomes.of_predictions(connection, recorded):
+        recorded[row["prediction_id"]].outcomes.append(Outcome.model_validate(row))
+    return list(recorded.values())
+
+
+_COLUMNS = ["id", "created_at", "model", "calibration", "decision", "prediction_set", "likeliest", "probability"]
+_COLUMNS += ["outcome", "audited", "covered", "image_hash", "key_id"]
+
+
+def _csv_row(found: RecordedPrediction) -> str:
+    likeliest, review = max(found.classes, key=lambda each: each.probability), ["", "", ""]
+    for outcome in found.outcomes[-1:]:
+        review = [outcome.label or "", str(outcome.audited), str(outcome.label in found.prediction_set)]
+    answer = [found.decision, "|".join(found.prediction_set), likeliest.label, likeliest.probability]
+    source = [found.id, found.created_at.isoformat(), found.model, found.calibration.id]
+    return csv_line([*source, *answer, *review, found.image_hash, found.key_id])

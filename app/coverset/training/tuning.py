@@ -1,0 +1,51 @@
+"""Gives a bundle its int8 plan and its scope, from a labelled data set."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+
+from coverset.errors import InvalidInput
+from coverset.images import Limits, open_labelled
+from coverset.model import tuner
+from coverset.model.bundle import Bundle
+from coverset.model.tuning import TUNING_FILE
+from coverset.training.examples import Examples, load_examples
+from coverset.training.progress import OnProgress
+from coverset.training.recipe import Recipe
+from coverset.training.splits import Fold, split
+
+
+def tune_bundle(
+    bundle: Bundle, examples: Examples, fold: Fold, on_progress: OnProgress, merge: bool = True
+) -> list[tuner.Trial]:
+    if missing := [name for label, name in enumerate(examples.classes) if label not in examples.labels[fold.training]]:
+        raise InvalidInput(f"The samples need images of every class. Add some of: {', '.join(missing)}.")
+    training, validation = (tuner.Images(examples.pixels, examples.labels, rows) for rows in vars(fold).values())
+    tuning, trials = tuner.tune(bundle, training, validation, examples.digests, on_progress, merge)
+    draft = bundle.path / f".{TUNING_FILE}"
+    draft.write_bytes(tuning.to_bytes(bundle))
+    draft.replace(bundle.path / TUNING_FILE)
+    return trials
+
+
+def tune_on(
+    path: Path, data: Path, labels: Path | None, limits: Limits, on_progress: OnProgress, merge: bool = True
+) -> list[tuner.Trial]:
+    """The data are split as default training splits them, so a model's own data give its validation patients."""
+    bundle = Bundle.open(path)
+    config = bundle.config
+    with (
+        TemporaryDirectory(prefix=".tuning-", dir=path) as name,
+        open_labelled(
+            data,
+            labels,
+            config.classes,
+            config.tile_microns,
+            limits,
+            preprocessing=config.preprocessing,
+            scratch=Path(name),
+        ) as labelled,
+    ):
+        examples = load_examples(labelled, config.preprocessing, limits, Path(name), on_progress)
+        folds, _ = split(examples.labels, examples.patients, Recipe())
+        return tune_bundle(bundle, examples, folds[0], on_progress, merge)

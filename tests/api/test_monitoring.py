@@ -1,0 +1,125 @@
+import numpy as np
+import pytest
+
+from tests.support.client import wait_until, without_id
+from tests.support.data import by_patient, changed, png
+
+pytestmark = pytest.mark.usefixtures("tuned")
+
+
+def restained(seed):
+    return changed(png(seed, seed % 3), lambda pixels: pixels * (0.9, 1.0, 0.85))
+
+
+def monitoring(client):
+    return client.get(f"{client.model}/monitoring").raise_for_status().json()
+
+
+def review(client, image, label, patient, audited):
+    id = client.predict(image, form={"patient": patient}).json()["id"]
+    client.put(f"/v1/predictions/{id}/outcome", json={"label": label, "audited": audited}).raise_for_status()
+    return id
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda pixels: pixels * 0 + 245, lambda pixels: np.random.default_rng(0).integers(0, 256, pixels.shape)],
+    ids=["blank", "noise"],
+)
+def test_an_image_unlike_the_models_is_flagged_and_keeps_its_set(calibrated, change):
+    odd = calibrated.predict(changed(png(1), change), coverage="0.99").json()
+
+    assert odd["decision"] == "out_of_scope"
+    assert odd["prediction_set"] == ["neutrophil", "lymphocyte", "eosinophil"]
+    assert odd["scope_p_value"] == 1 / 21
+    assert "unlike" in odd["notes"][0]
+
+
+def test_the_models_own_images_are_seldom_flagged(calibrated):
+    results = calibrated.batch({str(seed): png(seed, seed % 3) for seed in range(500, 560)}).json()["results"]
+
+    assert sum(each["prediction"]["decision"] == "out_of_scope" for each in results) <= 3
+
+
+def test_a_new_stain_rings_the_alarm_everywhere_until_a_new_calibration(calibrated, serve):
+    for seed in range(500, 530):
+        calibrated.predict(png(seed, seed % 3), form={"patient": seed})
+    assert monitoring(calibrated)["alarms"] == []
+
+    for seed in range(530, 560):
+        calibrated.predict(restained(seed), form={"patient": seed})
+
+    wait_until(lambda: 'coverset_alarms{kind="inputs",model="tiny"} 1.0' in calibrated.get("/metrics").text)
+    seen, answer = monitoring(calibrated), calibrated.predict().json()
+    assert (seen["inputs"]["alarm"], seen["inputs"]["observations"]) == (True, 60)
+    assert answer["alarms"] == seen["alarms"]
+    assert answer["alarms"][0]["message"] in answer["notes"]
+    assert monitoring(serve())["inputs"] == seen["inputs"]
+    calibrated.calibrate(by_patient(21))
+    assert calibrated.predict().json()["alarms"] == monitoring(calibrated)["alarms"] == []
+
+
+def test_one_odd_patient_counts_once_and_unknown_patients_not_at_all(calibrated):
+    for seed in range(500, 530):
+        calibrated.predict(restained(seed), form={"patient": "one"})
+    calibrated.batch({str(seed): restained(seed) for seed in range(500, 530)})
+
+    seen = monitoring(calibrated)
+
+    assert (seen["alarms"], seen["inputs"]["observations"]) == ([], 1)
+    assert (seen["predictions"], seen["unidentified"]) == (60, 30)
+    assert sum(seen["days"][-1]["decisions"].values()) > 0
+
+
+def test_observed_coverage_counts_each_patient_once(calibrated):
+    for seed in range(3):
+        review(calibrated, png(seed), "neutrophil", "many images", audited=False)
+    review(calibrated, png(0, kind=1), "neutrophil", "one miss", audited=True)
+
+    seen = monitoring(calibrated)
+    reviewed, audited = seen["classes"][0]["reviewed"], seen["classes"][0]["audited"]
+
+    assert (reviewed["patients"], reviewed["images"], reviewed["coverage"]) == (2, 4, 0.5)
+    assert reviewed["low"] < 0.1 < 0.9 < reviewed["high"]
+    assert (audited["patients"], audited["coverage"]) == (1, 0)
+    assert seen["classes"][1]["reviewed"] == {"patients": 0, "images": 0, "coverage": None, "low": 0, "high": 1}
+    assert any("not a random sample" in note for note in seen["notes"])
+
+
+def test_only_audited_misses_ring_a_classs_alarm_and_corrections_withdraw_it(calibrated):
+    for seed in range(20):
+        review(calibrated, png(seed, kind=1), "neutrophil", f"sent {seed}", audited=False)
+    assert not monitoring(calibrated)["classes"][0]["drift"]["alarm"]
+
+    misses = [review(calibrated, png(seed, kind=seed % 3 or 1), "neutrophil", seed, audited=True) for seed in range(30)]
+
+    assert "neutrophil" in [alarm["label"] for alarm in calibrated.predict().json()["alarms"]]
+    for id in misses:
+        calibrated.put(f"/v1/predictions/{id}/outcome", json={"label": None, "audited": True})
+    assert not monitoring(calibrated)["classes"][0]["drift"]["alarm"]
+
+
+def test_a_tuned_model_serves_in_int8_with_the_same_answer_in_a_batch(calibrated):
+    alone = calibrated.predict().json()
+
+    assert calibrated.get(calibrated.model).json()["engine"] == "onnx-int8"
+    assert without_id(calibrated.batch({"a": png(500)}).json()["results"][0]["prediction"]) == without_id(alone)
+
+
+def test_without_its_tuning_a_calibration_serves_from_its_fp32_outputs(calibrated, home):
+    before = calibrated.predict().json()
+
+    (home / "models" / "tiny" / "tuning.npz").unlink()
+
+    after = calibrated.predict().json()
+    assert calibrated.get(calibrated.model).json()["engine"] == "onnx-fp32"
+    assert after["calibration"] == before["calibration"]
+    assert [each["threshold"] for each in after["classes"]] != [each["threshold"] for each in before["classes"]]
+
+
+def test_images_that_tuned_the_model_are_refused_for_calibration(client, home):
+    (home / "models" / "tiny" / "seen.json").unlink()
+
+    job = client.run_job(by_patient() | {"neutrophil/new/sample.png": png(900)})
+
+    assert [fault["problem"] for fault in job["error"]["faults"]] == ["The model was tuned on this image."]
