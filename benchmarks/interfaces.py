@@ -20,9 +20,9 @@ from benchmarks import servers
 from benchmarks.load import archived_images, post_for
 from benchmarks.result_tables import publish
 from benchmarks.servers import Server
+from coverset.cores import core_count
 from coverset.images import prepare
 from coverset.model.bundle import Bundle
-from coverset.model.engine import core_count
 from coverset.model.engines import engine_loaders
 from coverset.model.pipeline import Pipeline
 from coverset.model.tuning import Tuning

@@ -14,7 +14,7 @@ from benchmarks import servers
 from benchmarks.load import archived_images, post_for
 from benchmarks.result_tables import publish
 from benchmarks.servers import Server
-from coverset.model.engine import core_count
+from coverset.cores import core_count
 from coverset.model.engines import has_cuda
 
 CLIENTS = 64 if has_cuda() else 16

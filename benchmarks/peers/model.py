@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from coverset.cores import core_count
 from coverset.images import Pixels
 from coverset.model.bundle import Bundle
-from coverset.model.engine import core_count
 
 TUNING = json.loads(os.environ.get("PEER", "{}"))
 WORKERS: int = TUNING.get("workers", 1)

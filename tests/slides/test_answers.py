@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageColor
 
-from coverset.service.predicting import Order
+from coverset.service.orders import Order
 from tests.support.client import detail
 from tests.support.data import CLASSES, zipped
 from tests.support.slides import (

@@ -2,13 +2,14 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import cache
 from typing import Any
 
 from anyio import CapacityLimiter
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
-from coverset import __version__
+from coverset import __version__, console
 from coverset.api import problems
 from coverset.api.observing import Observing
 from coverset.api.routes import calibrations, health, jobs, models, predictions, record, slides
@@ -41,4 +42,17 @@ def create_app(service: Service | None) -> FastAPI:
     for resource in (predictions, record, slides, models, calibrations, jobs):
         app.include_router(resource.router, prefix="/v1", responses=problems.responses(401, 403, 404, 422, 500, 503))
     app.include_router(health.router)
+    console.mount(app)
+    generate = app.openapi
+    app.openapi = cache(lambda: _with_named_bodies(generate()))  # type: ignore[method-assign]
     return app
+
+
+def _with_named_bodies(schema: dict[str, Any]) -> dict[str, Any]:
+    """Move the forms among the components, so that generated clients give them their own short names."""
+    for operation in (each for path in schema["paths"].values() for each in path.values() if "requestBody" in each):
+        for content in operation["requestBody"]["content"].values():
+            name = content["schema"]["title"]
+            schema["components"]["schemas"][name] = content["schema"]
+            content["schema"] = {"$ref": f"#/components/schemas/{name}"}
+    return schema

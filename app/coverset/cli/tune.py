@@ -7,6 +7,7 @@ import typer
 
 from coverset.cli.arguments import ModelName
 from coverset.cli.output import print_table, say, staged_progress
+from coverset.training.recipe import Recipe
 
 
 def tune(
@@ -16,6 +17,9 @@ def tune(
     model: ModelName,
     labels: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="A table of labels.")] = None,
     merge: Annotated[bool, typer.Option(help="Merge tokens, as far as that costs next to nothing.")] = True,
+    validation_share: Annotated[
+        float, typer.Option(min=0.05, max=0.5, help="Of the patients, to check on. Give the one that training had.")
+    ] = Recipe.validation_share,
 ) -> None:
     """Give a model the int8 engine and the check for out-of-scope images. `train` does this by itself."""
     from coverset.service.catalog import bundle_path
@@ -24,7 +28,9 @@ def tune(
 
     settings = Settings()
     with staged_progress() as progress:
-        trials = tune_on(bundle_path([settings.models], model), data, labels, settings.limits, progress, merge)
+        trials = tune_on(
+            bundle_path([settings.models], model), data, labels, settings.limits, progress, merge, validation_share
+        )
     if trials:
         rows = (
             (trial.tokens[-1], f"{100 * trial.accuracy_lost:.2f}", f"{trial.set_growth:+.1%}", trial.passed)

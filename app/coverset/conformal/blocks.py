@@ -1,6 +1,5 @@
 """Large arrays are worked through a block of rows at a time, which stays in cache and can use a few cores."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from coverset.conformal.arrays import Floats, as_uniforms
+from coverset.cores import core_count
 
 CELLS_IN_BLOCK = 1 << 18
 MOST_THREADS = 4
@@ -25,6 +25,6 @@ def by_blocks(
     if len(logits) <= step:
         return work(slice(None), uniforms)
     blocks = [slice(start, start + step) for start in range(0, len(logits), step)]
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
+    with ThreadPoolExecutor(min(core_count(), MOST_THREADS)) as pool:
         parts = pool.map(lambda rows: work(rows, None if uniforms is None else uniforms[rows]), blocks)
         return np.concatenate(list(parts))

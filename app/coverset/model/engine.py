@@ -1,6 +1,5 @@
 """What runs a network."""
 
-import os
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -25,7 +24,3 @@ class Engine(Protocol):
     def batch_sizes(self) -> Sequence[int]: ...
 
     def run(self, pixels: Pixels) -> tuple[Logits, Floats]: ...
-
-
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -2,9 +2,10 @@
 
 import torch
 
+from coverset.cores import core_count
 from coverset.images import Pixels
 from coverset.model.bundle import Bundle
-from coverset.model.engine import Floats, Logits, core_count
+from coverset.model.engine import Floats, Logits
 from coverset.model.network import load_network
 
 

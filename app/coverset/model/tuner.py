@@ -23,7 +23,7 @@ MOST_ACCURACY_LOST = 0.0015
 MOST_SET_GROWTH = 0.01
 # Fewer validation images than this can't show that merging tokens is harmless.
 FEWEST_TO_MERGE = 200
-MOST_SAMPLES = 1500
+MOST_SAMPLES = 1000
 
 _RANGE_IMAGES = 48
 _COVERAGES = np.linspace(0.88, 0.97, 10)

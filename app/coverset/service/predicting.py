@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from itertools import groupby, islice
 from pathlib import Path
 
+from coverset.cores import core_count
 from coverset.errors import InvalidInput, ModelFailure, TooLarge
 from coverset.images import File, Limits, image_files, is_archive, map_ahead, open_files, prepare
 from coverset.model.batching import Batcher
-from coverset.model.engine import core_count
 from coverset.service.answers import BatchItem, ClassAnswer, Prediction
 from coverset.service.metrics import Metrics
 from coverset.service.options import Subject

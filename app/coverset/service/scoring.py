@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from coverset.cores import core_count
 from coverset.errors import InvalidInput
 from coverset.images import (
     File,
@@ -22,7 +23,7 @@ from coverset.images import (
 )
 from coverset.images.synthetic import control_files
 from coverset.model.bundle import Bundle
-from coverset.model.engine import Logits, core_count
+from coverset.model.engine import Logits
 from coverset.model.evidence import EngineOutputs, Evidence, uniform
 from coverset.model.pipeline import Pipeline
 from coverset.model.seen import Seen

@@ -3,7 +3,6 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-
 from coverset.errors import InvalidInput
 from coverset.images import Limits, open_labelled
 from coverset.model import tuner
@@ -29,7 +28,13 @@ def tune_bundle(
 
 
 def tune_on(
-    path: Path, data: Path, labels: Path | None, limits: Limits, on_progress: OnProgress, merge: bool = True
+    path: Path,
+    data: Path,
+    labels: Path | None,
+    limits: Limits,
+    on_progress: OnProgress,
+    merge: bool = True,
+    validation_share: float = Recipe.validation_share,
 ) -> list[tuner.Trial]:
     """The data are split as default training splits them, so a model's own data give its validation patients."""
     bundle = Bundle.open(path)
@@ -47,5 +52,5 @@ def tune_on(
         ) as labelled,
     ):
         examples = load_examples(labelled, config.preprocessing, limits, Path(name), on_progress)
-        folds, _ = split(examples.labels, examples.patients, Recipe())
+        folds, _ = split(examples.labels, examples.patients, Recipe(validation_share=validation_share))
         return tune_bundle(bundle, examples, folds[0], on_progress, merge)

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from multiprocessing.connection import Connection, Pipe
 from typing import TypeVar, TypeVarTuple, cast
 
+from coverset.cores import core_count
 from coverset.errors import CoversetError, UnreadableImage
 
 Arguments = TypeVarTuple("Arguments")
@@ -58,7 +59,7 @@ class Reader:
 def open_reader(pause_seconds: float) -> Iterator[Reader]:
     """Start a fresh interpreter, which inherits no lock and no loaded model."""
     with ExitStack() as stack:
-        ours, theirs = zip(*(Pipe() for _ in range(min(os.cpu_count() or 1, _MOST_LANES))), strict=True)
+        ours, theirs = zip(*(Pipe() for _ in range(min(core_count(), _MOST_LANES))), strict=True)
         for end in (*ours, *theirs):
             stack.enter_context(end)
         descriptors = [end.fileno() for end in theirs]

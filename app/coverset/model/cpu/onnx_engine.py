@@ -3,12 +3,13 @@
 import numpy as np
 import onnxruntime
 
+from coverset.cores import core_count
 from coverset.images import Pixels
 from coverset.model.bundle import VIEWS
 from coverset.model.cpu.graph import Graph
 from coverset.model.cpu.plan import Plan
 from coverset.model.cpu.vit import Vit
-from coverset.model.engine import Floats, Logits, core_count
+from coverset.model.engine import Floats, Logits
 
 _ERRORS_ONLY = 3
 
@@ -26,7 +27,9 @@ class OnnxEngine:
     def run(self, pixels: Pixels) -> tuple[Logits, Floats]:
         views = (np.flip(pixels[0].swapaxes(0, 1) if swap else pixels[0], axes) for swap, axes in self._views)
         outputs = [self._session.run(None, {"pixels": view}) for view in views]
-        logits, embeddings = (np.mean(each, axis=0) for each in zip(*outputs, strict=True)) if len(outputs) > 1 else outputs[0]
+        logits, embeddings = (
+            (np.mean(each, axis=0) for each in zip(*outputs, strict=True)) if len(outputs) > 1 else outputs[0]
+        )
         return logits, embeddings
 
 

@@ -10,8 +10,8 @@ from coverset.model.cpu.onnx_engine import open_session
 from coverset.model.cpu.plan import Range
 from coverset.model.cpu.vit import Vit
 
-# The share of the tokens that survives each of three merges.
-_SURVIVING_SHARES = (0.8, 0.7, 0.6, 0.5, 0.4, 0.3)
+# The share of the tokens that survives the first of three merges. Each later merge keeps its square root.
+_SURVIVING_SHARES = (0.8, 0.65, 0.55, 0.45, 0.38, 0.32, 0.26, 0.2)
 # With fewer, a merge costs about as much as it saves.
 _FEWEST_TOKENS = 16
 
@@ -37,5 +37,5 @@ def token_schedules(vit: Vit) -> Iterator[tuple[int, ...]]:
     merging_blocks = [depth // 12, depth // 3, 7 * depth // 12]
     yield (patches,) * depth
     for share in _SURVIVING_SHARES if patches > 3 * _FEWEST_TOKENS else ():
-        merges = (sum(block >= start for start in merging_blocks) for block in range(depth))
-        yield tuple(max(_FEWEST_TOKENS, round(patches * share**count)) for count in merges)
+        powers = ((0, 1, 1.5, 2)[sum(block >= start for start in merging_blocks)] for block in range(depth))
+        yield tuple(max(_FEWEST_TOKENS, round(patches * share**power)) for power in powers)
