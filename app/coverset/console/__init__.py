@@ -1,0 +1,24 @@
+"""The browser console: static files that use the public API like any other client."""
+
+from pathlib import Path
+
+from fastapi import FastAPI
+from fastapi.responses import FileResponse
+from fastapi.staticfiles import StaticFiles
+
+_HERE = Path(__file__).parent
+# Inline styles are for a calibration's report, whose frame inherits this policy. No script is inline.
+_POLICY = (
+    "default-src 'none'; script-src 'self'; connect-src 'self'; img-src 'self' blob:; "
+    "style-src 'self' 'unsafe-inline'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+
+
+def mount(app: FastAPI) -> None:
+    """The files hold no data, so they need no key."""
+
+    @app.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
+    async def console() -> FileResponse:
+        return FileResponse(_HERE / "index.html", headers={"Content-Security-Policy": _POLICY})
+
+    app.mount("/console", StaticFiles(directory=_HERE / "static"), name="console")

@@ -1,0 +1,57 @@
+// One prediction: its set in words, and the numbers behind it.
+
+import { h, notes, notice, table } from "./dom.js";
+import { DECISIONS, apart, asked, calibrationName, percent, verdict } from "./words.js";
+
+export const badge = (decision) => h(`span.badge.${decision}`, {}, DECISIONS[decision]);
+
+export const alarmNotices = (alarms) => alarms.map((alarm) => notice("bad", null, alarm.message));
+
+function standing(each) {
+  if (each.guarantee.always_included) return "Always included: no finding";
+  if (each.added) return "Added as likeliest: no finding";
+  return each.in_set ? "In the set" : "Ruled out";
+}
+
+// Only `lac` has thresholds that are probabilities. Any score's p-value can be held against 1 - coverage.
+function classRow(each, byProbability, trusted) {
+  const [value, needed] = byProbability
+    ? [each.probability, each.threshold]
+    : [each.p_value, 1 - each.guarantee.coverage];
+  const always = each.guarantee.always_included;
+  const found = trusted && each.in_set && !each.added && !always;
+  const bar = h(
+    found ? "div.bar.found" : "div.bar",
+    { "aria-hidden": "true" },
+    h("span", { style: `width: ${100 * value}%` }),
+    !always && h("i", { style: `left: ${100 * needed}%` }),
+  );
+  const [shown, threshold] = always ? [percent(value), "none"] : apart(value, needed);
+  return [
+    each.label,
+    ...(byProbability ? [] : [percent(each.probability)]),
+    h("div.measure", {}, h("span", {}, shown), bar),
+    threshold,
+    h(found ? "strong" : "span.soft", {}, standing(each)),
+    each.guarantee.guaranteed ? asked(each.guarantee.coverage) : "no guarantee",
+  ];
+}
+
+export function answer(prediction) {
+  const { calibration, decision, alarms } = prediction;
+  const [headline, meaning] = verdict(prediction);
+  const byProbability = calibration.score === "lac";
+  const measures = byProbability ? ["Probability", "Threshold"] : ["Probability", "P-value", "Must exceed"];
+  const rows = prediction.classes.map((each) => classRow(each, byProbability, decision !== "out_of_scope"));
+  const remarks = prediction.notes.filter((note) => !alarms.some((alarm) => alarm.message === note));
+  if (!byProbability && calibration.confidence) {
+    remarks.push("This calibration asks for confidence, which admits some classes that their p-values would not.");
+  }
+  return [
+    alarmNotices(alarms),
+    h("div", {}, h("div.row", {}, h("h3.headline", {}, headline), badge(decision)), h("p.soft", {}, meaning)),
+    notes(remarks),
+    table(["Diagnosis", ...measures, "Result", "Coverage"], rows),
+    h("small", {}, `Model ${prediction.model}, ${calibrationName(calibration)}`),
+  ];
+}

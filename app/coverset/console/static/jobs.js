@@ -1,0 +1,95 @@
+// An upload and the job that it starts, with their progress and a way to cancel.
+
+import { fetchJson } from "./api.js";
+import { button, fill, focusOn, h, notice } from "./dom.js";
+import { guarded, problemBox } from "./problems.js";
+
+const FIRST_PAUSE_MS = 200;
+const LONGEST_PAUSE_MS = 2000;
+const STAGES = { queued: "Waiting its turn…", running: "Working…" };
+
+const isPassing = (problem) => problem.status === 0 || problem.status >= 500;
+
+export class JobPanel {
+  #stage = h("div", { role: "status" });
+  #bar = h("progress", { max: 1, "aria-label": "Progress" });
+  #trouble = h("div");
+  #cancel = null;
+  #controls = h(
+    "div.row",
+    {},
+    this.#bar,
+    button(
+      "Cancel",
+      guarded(this.#trouble, () => this.#cancel()),
+    ),
+  );
+
+  constructor(title) {
+    this.element = h("section.card.stack", {}, h("h2", {}, title), this.#stage, this.#controls, this.#trouble);
+  }
+
+  /** Resolves to the job if it succeeded, and otherwise says why not. */
+  async upload(path, body) {
+    const stop = new AbortController();
+    const warn = (event) => event.preventDefault();
+    const onProgress = (share) => this.#show(share < 1 ? "Uploading…" : "Checking the upload…", share);
+    this.#cancel = () => stop.abort();
+    onProgress(0);
+    focusOn(this.element);
+    addEventListener("beforeunload", warn);
+    let job;
+    try {
+      job = await fetchJson(path, { method: "POST", body, onProgress, signal: stop.signal });
+    } catch (problem) {
+      return this.end(stop.signal.aborted ? notice("plain", null, "The upload was stopped.") : problemBox(problem));
+    } finally {
+      removeEventListener("beforeunload", warn);
+    }
+    return this.follow(job);
+  }
+
+  async follow(job) {
+    const path = `jobs/${job.id}`;
+    this.#cancel = () => fetchJson(`${path}/cancel`, { method: "POST" });
+    for (let pause = FIRST_PAUSE_MS; ; pause = Math.min(1.3 * pause, LONGEST_PAUSE_MS)) {
+      try {
+        job = await fetchJson(path);
+        if (job.finished_at) break;
+        this.#show(STAGES[job.status], job.progress);
+      } catch (problem) {
+        // A job outlives a restart of the service, so it is worth waiting for.
+        if (!isPassing(problem)) return this.end(problemBox(problem));
+        this.#show("The service is not answering. Still trying…", job.progress);
+      }
+      await new Promise((resolve) => setTimeout(resolve, pause));
+    }
+    if (job.status === "succeeded") return job;
+    return this.end(job.error ? problemBox(job.error) : notice("plain", null, "Cancelled. Nothing was kept."));
+  }
+
+  end(...content) {
+    if (this.#controls.contains(document.activeElement)) focusOn(this.element);
+    this.#controls.remove();
+    fill(this.#trouble);
+    fill(this.#stage, content);
+    return null;
+  }
+
+  #show(stage, share) {
+    if (this.#stage.textContent !== stage) this.#stage.textContent = stage;
+    this.#bar.value = share;
+  }
+}
+
+const JOBS_AT_ONCE = 200;
+
+/** A model's jobs of one kind, newest first, from among the service's latest pages of jobs. */
+export async function recentJobs(model, kind, pages = 1) {
+  const offsets = Array.from({ length: pages }, (_, page) => page * JOBS_AT_ONCE);
+  const all = (
+    await Promise.all(offsets.map((offset) => fetchJson(`jobs?limit=${JOBS_AT_ONCE}&offset=${offset}`)))
+  ).flat();
+  const jobs = all.filter((job) => job.model === model.name && job.kind === kind);
+  return { jobs, more: all.length === pages * JOBS_AT_ONCE };
+}

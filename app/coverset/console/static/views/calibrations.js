@@ -1,0 +1,134 @@
+// Make a calibration, read its report, activate it or roll back.
+
+import { fetchBlob, fetchJson, modelPath } from "../api.js";
+import { calibrationForm } from "../calibration-form.js";
+import { button, dialog, fill, focusOn, h, notes, notice, table } from "../dom.js";
+import { JobPanel, recentJobs } from "../jobs.js";
+import { guarded, loader } from "../problems.js";
+import { asked, calibrationName, count, moment, number, percent, shortId } from "../words.js";
+
+function promise({ guaranteed, approximate, always_included: always, patients_needed: needed }, unit) {
+  if (always) return `In every set${needed ? `: needs ${count(needed, `more ${unit}`)}` : ""}`;
+  if (!guaranteed) return "No guarantee";
+  return approximate ? "Approximate" : "Guaranteed";
+}
+
+function guarantees({ classes, unit }) {
+  const rows = classes.map(({ label, guarantee }) => [
+    label,
+    unit === "patient" ? number(guarantee.patients) : "–",
+    number(guarantee.images),
+    asked(guarantee.coverage),
+    percent(guarantee.lower_bound),
+    promise(guarantee, unit),
+  ]);
+  return table(["Diagnosis", "Patients", "Images", "Coverage asked", "At least (95% sure)", "Promise"], rows);
+}
+
+function facts(calibration) {
+  const { patients, confidence, duplicates } = calibration;
+  return [
+    moment(calibration.created_at),
+    `${count(calibration.images, "image")}${patients === null ? ", counted by image" : ` of ${count(patients, "patient")}`}`,
+    duplicates && `${count(duplicates, "repeat")} counted once`,
+    `${calibration.method}, ${calibration.score}`,
+    confidence && `${asked(confidence)} confidence`,
+  ]
+    .filter(Boolean)
+    .join(" · ");
+}
+
+const heldBack = ({ held_back: reasons, activations }) =>
+  reasons.length > 0 && !activations.length && notice("warn", "Held back, because it promises less.", notes(reasons));
+
+function showReport(path) {
+  const place = h("div.report");
+  dialog("Calibration report", place, null, "large");
+  // The report needs the key, so a frame can't fetch it. The sandbox lets it run nothing and reach nothing.
+  loader(place)(async () =>
+    h("iframe", { sandbox: "", title: "Report", srcdoc: await (await fetchBlob(path)).text() }),
+  );
+}
+
+function calibrationCard(model, calibration, onActivated) {
+  const path = modelPath(model, `calibrations/${calibration.id}`);
+  const trouble = h("div");
+  const isReference = calibration.source === "reference";
+  const verb = calibration.activations.length || isReference ? "Roll back" : "Activate";
+  const title = `${isReference ? "Reference calibration" : "Calibration"} ${shortId(calibration.id)}`;
+  const activate = guarded(trouble, async () => {
+    const body = [
+      h("p", {}, `From now on ${model.name} will answer everyone from ${calibrationName(calibration)}.`),
+      h("p.soft", {}, facts(calibration)),
+      isReference && notice("warn", null, "A reference calibration does not speak for your lab’s images."),
+      heldBack(calibration),
+      notes(calibration.notes),
+    ];
+    if (!(await dialog(`${verb}?`, body, verb))) return;
+    await fetchJson(`${path}/activate`, { method: "POST" });
+    await onActivated(calibration);
+  });
+  return h(
+    "article.card.stack",
+    { "aria-label": title },
+    h(
+      "div.row",
+      {},
+      h("div.row.grow", {}, h("h3", {}, title), calibration.active && h("span.badge.single", {}, "Active")),
+      button("Read report", () => showReport(`${path}/report`)),
+      !calibration.active && button(verb, activate),
+    ),
+    h("p.soft", {}, facts(calibration)),
+    trouble,
+    heldBack(calibration),
+    h(
+      "details",
+      { open: calibration.active },
+      h("summary", {}, "What it promises"),
+      guarantees(calibration),
+      notes(calibration.notes),
+    ),
+  );
+}
+
+export function calibrationsView(model, refreshModels) {
+  const [panels, list, said, trouble] = [h("div.stack"), h("div.stack"), h("div"), h("div")];
+  const load = loader(list, { keep: true });
+
+  const reload = () =>
+    load(async () => {
+      const all = await fetchJson(modelPath(model, "calibrations"));
+      return all.length
+        ? all.map((each) => calibrationCard(model, each, onActivated))
+        : h("p.soft", {}, "There are none yet.");
+    });
+
+  async function onActivated(calibration) {
+    await Promise.all([reload(), refreshModels()]);
+    fill(said, notice("good", null, `Answers now come from ${calibrationName(calibration)}.`));
+    focusOn(said.firstChild);
+  }
+
+  async function watch(title, start) {
+    const panel = new JobPanel(title);
+    panels.prepend(panel.element);
+    const made = (await start(panel))?.result;
+    if (!made) return;
+    const state = made.active ? "was made and activated." : "was made, but not activated.";
+    fill(said);
+    panel.end(notice(made.active ? "good" : "warn", `Calibration ${shortId(made.id)} ${state}`, notes(made.held_back)));
+    await Promise.all([reload(), refreshModels()]);
+  }
+
+  // Jobs go on without the page. The latest is shown even if it has failed meanwhile, for its faulty rows.
+  guarded(trouble, async () => {
+    const { jobs } = await recentJobs(model, "calibration");
+    const open = jobs.filter((job, index) => !job.finished_at || (index === 0 && job.status === "failed"));
+    for (const job of open.reverse()) watch(`Upload of ${moment(job.created_at)}`, (panel) => panel.follow(job));
+  })();
+
+  const form = calibrationForm(model, (name, body) =>
+    watch(name, (panel) => panel.upload(modelPath(model, "calibrations"), body)),
+  );
+  return { content: [form, trouble, panels, h("h2", {}, "All calibrations"), said, list], onShow: reload };
+}

@@ -1,0 +1,57 @@
+// Numbers, times and decisions as a reader would say them.
+
+export const DECISIONS = {
+  single: "Single",
+  ambiguous: "Ambiguous",
+  empty: "Empty",
+  undetermined: "Undetermined",
+  out_of_scope: "Out of scope",
+};
+
+export const number = (value, digits = 0) => value.toLocaleString("en-GB", { maximumFractionDigits: digits });
+export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+export const asked = (share) => `${number(100 * share, 6)}%`;
+export const moment = (time) => new Date(time).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "short" });
+export const shortId = (id) => id.slice(0, 8);
+export const listed = (texts, type = "conjunction") => new Intl.ListFormat("en-GB", { type }).format(texts);
+
+/** Rounding never makes a share look impossible or certain. */
+export function percent(share, digits = 1) {
+  const least = 10 ** -digits;
+  if (share > 0 && 100 * share < least) return `<${least.toFixed(digits)}%`;
+  if (share < 1 && 100 * share > 100 - least) return `>${(100 - least).toFixed(digits)}%`;
+  return `${(100 * share).toFixed(digits)}%`;
+}
+
+/** Two shares, with enough digits to tell them apart. */
+export function apart(first, second) {
+  const digits = [1, 2, 3, 4, 5, 6].find((each) => percent(first, each) !== percent(second, each)) ?? 1;
+  return [percent(first, digits), percent(second, digits)];
+}
+
+export const calibrationName = ({ source, id }) =>
+  `${source === "reference" ? "reference calibration" : "calibration"} ${shortId(id)}`;
+
+/** The labels that are in a set only by force. */
+export const forcedLabels = (classes) =>
+  classes.filter((each) => each.added || each.guarantee.always_included).map((each) => each.label);
+
+export const setInWords = (labels, forced) =>
+  labels.map((label) => (forced.includes(label) ? `${label} (no finding)` : label)).join(", ") || "none";
+
+/** A headline, and what it means. Only a finding is ever named in the headline. */
+export function verdict({ decision, prediction_set: labels, classes }) {
+  const forced = forcedLabels(classes);
+  const found = labels.filter((label) => !forced.includes(label));
+  const unruled = `${listed(forced)} can’t be ruled out with this calibration, which is no finding.`;
+  const several = "The model can’t tell these apart at the coverage asked for.";
+  return {
+    single: [found[0], "Every other diagnosis that this model knows was ruled out."],
+    ambiguous: forced.length
+      ? [`${listed(found, "disjunction")}, with others not ruled out`, `Also in the set: ${unruled}`]
+      : [listed(found, "disjunction"), several],
+    empty: ["No diagnosis fits", "The image is typical of none of this model’s diagnoses. A person should look at it."],
+    undetermined: ["No finding", `The set holds only labels that are there by force: ${listed(forced)}.`],
+    out_of_scope: ["Unlike the images this model knows", "Check the specimen, the stain, the focus and the model."],
+  }[decision];
+}
