@@ -81,3 +81,18 @@ def test_a_job_is_found_again_after_a_reload_and_can_be_cancelled(calibrated, vi
         expect(page.get_by_text("Cancelled.")).to_be_visible()
 
     assert calibrated.get("/v1/jobs").json()[0]["status"] == "cancelled"
+
+
+def test_an_upload_can_be_stopped(client, visit):
+    page = visit(client, "calibrations")
+    page.get_by_text("There are none yet").wait_for()
+    slow = {"offline": False, "latency": 0, "downloadThroughput": -1, "uploadThroughput": 10_000}
+    page.context.new_cdp_session(page).send("Network.emulateNetworkConditions", slow)
+
+    upload(page, by_patient())
+    expect(page.get_by_text("Uploading…")).to_be_visible()
+    expect(page.get_by_role("progressbar")).not_to_have_attribute("value", "0")
+    press(page, "Cancel")
+
+    expect(page.get_by_text("The upload was stopped.")).to_be_visible()
+    assert client.get("/v1/jobs").json() == []

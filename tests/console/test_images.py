@@ -37,14 +37,14 @@ def test_each_image_gets_its_own_answer_or_error(tuned, client, visit):
     expect(card(page, "a.tif").get_by_role("heading")).to_have_text(answer["prediction_set"])
     expect(card(page, "a.tif")).to_contain_text("No preview")
     [found] = [each for each in answer["classes"] if each["in_set"]]
-    cells = card(page, "a.tif").get_by_role("row", name="In the set").get_by_role("cell").all_inner_texts()
+    cells = card(page, "a.tif").get_by_role("row", name=found["label"]).get_by_role("cell").all_inner_texts()
     assert abs(float(cells[0].strip("%\n")) - 100 * found["probability"]) < 0.051
     assert abs(float(cells[1].strip("%")) - 100 * found["threshold"]) < 0.051
     expect(card(page, "b.png").get_by_role("alert")).to_have_text(client.predict(b"broken").json()["detail"])
     expect(card(page, "c.png")).to_contain_text("No diagnosis fits")
     expect(card(page, "d.png")).to_contain_text("don't rely on its set")
     page.locator(".drop").evaluate(DROP, list(single))
-    expect(card(page, "dropped.png")).to_contain_text("Every other diagnosis")
+    expect(card(page, "dropped.png")).to_contain_text("only this one fits")
 
 
 def test_forced_labels_are_no_finding_and_other_scores_show_p_values(client, visit):

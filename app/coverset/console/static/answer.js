@@ -10,7 +10,7 @@ export const alarmNotices = (alarms) => alarms.map((alarm) => notice("bad", null
 function standing(each) {
   if (each.guarantee.always_included) return "Always included: no finding";
   if (each.added) return "Added as likeliest: no finding";
-  return each.in_set ? "In the set" : "Ruled out";
+  return each.in_set ? "In the set" : "Not in the set";
 }
 
 // Only `lac` has thresholds that are probabilities. Any score's p-value can be held against 1 - coverage.
@@ -29,10 +29,9 @@ function classRow(each, byProbability, trusted) {
   const [shown, threshold] = always ? [percent(value), "none"] : apart(value, needed);
   return [
     each.label,
-    ...(byProbability ? [] : [percent(each.probability)]),
     h("div.measure", {}, h("span", {}, shown), bar),
     threshold,
-    h(found ? "strong" : "span.soft", {}, standing(each)),
+    h(found ? "strong.standing" : "span.soft.standing", {}, standing(each)),
     each.guarantee.guaranteed ? asked(each.guarantee.coverage) : "no guarantee",
   ];
 }
@@ -41,7 +40,7 @@ export function answer(prediction) {
   const { calibration, decision, alarms } = prediction;
   const [headline, meaning] = verdict(prediction);
   const byProbability = calibration.score === "lac";
-  const measures = byProbability ? ["Probability", "Threshold"] : ["Probability", "P-value", "Must exceed"];
+  const measures = byProbability ? ["Probability", "Threshold"] : ["P-value", "Must exceed"];
   const rows = prediction.classes.map((each) => classRow(each, byProbability, decision !== "out_of_scope"));
   const remarks = prediction.notes.filter((note) => !alarms.some((alarm) => alarm.message === note));
   if (!byProbability && calibration.confidence) {

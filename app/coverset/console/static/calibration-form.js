@@ -5,7 +5,7 @@ import { field, h, select } from "./dom.js";
 
 const UNITS = [
   ["patient", "Each patient"],
-  ["image", "Each image (no patient gave two)"],
+  ["image", "Each image"],
 ];
 const CONFIDENCES = [
   ["", "On average"],
@@ -14,7 +14,7 @@ const CONFIDENCES = [
   ["0.99", "With 99% confidence"],
 ];
 const ACTIVATIONS = [
-  ["", "At once, unless it is weaker"],
+  ["", "At once, unless weaker"],
   ["false", "Only when I activate it"],
 ];
 const METHODS = [
@@ -88,7 +88,7 @@ export function calibrationForm(model, onSubmit) {
       {},
       field("Coverage (%)", coverage, "How often a set must hold the true diagnosis. 95% needs 19 patients for each."),
       field("Reach it", confidence, "Confidence needs more patients, and gives larger sets."),
-      field("Count once", unit, "By patient needs patient ids."),
+      field("Count once", unit, "Patients need ids. Count images only if no patient gave two."),
       field("Start using it", activate),
     ),
     more(

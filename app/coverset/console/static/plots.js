@@ -4,7 +4,7 @@ import { svg } from "./dom.js";
 import { DECISIONS, asked, count, number, percent } from "./words.js";
 
 const DAY_MS = 86_400_000;
-const DAYS_SHOWN = 30;
+const [LEAST_DAYS, MOST_DAYS] = [14, 60];
 
 const scale = (from, to, start, end) => (value) => start + ((value - from) / (to - from)) * (end - start);
 const share = (value) => `${value}%`;
@@ -54,10 +54,11 @@ export function coveragePlot({ coverage, low, high }, target) {
 
 export function daysPlot(days) {
   const last = Math.max(...days.map(({ day }) => Date.parse(day)));
-  const first = last - (DAYS_SHOWN - 1) * DAY_MS;
-  const shown = days.filter(({ day }) => Date.parse(day) >= first);
+  const shown = days.filter(({ day }) => Date.parse(day) > last - MOST_DAYS * DAY_MS);
+  const first = Math.min(...shown.map(({ day }) => Date.parse(day)));
+  const span = Math.max(LEAST_DAYS, (last - first) / DAY_MS + 1);
   const most = Math.max(...shown.map(({ decisions }) => Object.values(decisions).reduce((sum, each) => sum + each, 0)));
-  const [x, y] = [scale(first, last + DAY_MS, 0, 100), scale(0, most, 150, 20)];
+  const [x, y] = [scale(first, first + span * DAY_MS, 0, 100), scale(0, most, 150, 20)];
   const bars = shown.map(({ day, decisions }) => {
     let below = 0;
     return Object.keys(DECISIONS)
@@ -67,7 +68,7 @@ export function daysPlot(days) {
         const box = {
           class: decision,
           x: share(x(Date.parse(day))),
-          width: share(80 / DAYS_SHOWN),
+          width: share(80 / span),
           y: top,
           height: bottom - top,
         };
@@ -84,7 +85,7 @@ export function daysPlot(days) {
     rule(y(most), "grid"),
     text(0, 14, count(most, "image")),
     text(0, 168, date(first)),
-    text("100%", 168, date(last), "end"),
+    text("100%", 168, date(first + (span - 1) * DAY_MS), "end"),
   ];
   return plot(172, "Decisions on each day. The table below has the figures.", axes, bars);
 }

@@ -8,10 +8,12 @@ export const DECISIONS = {
   out_of_scope: "Out of scope",
 };
 
-export const number = (value, digits = 0) => value.toLocaleString("en-GB", { maximumFractionDigits: digits });
+export const number = (value, digits = 0) =>
+  value.toLocaleString("en-GB", { maximumFractionDigits: digits, signDisplay: "negative" });
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const asked = (share) => `${number(100 * share, 6)}%`;
-export const moment = (time) => new Date(time).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "short" });
+export const moment = (time, timeStyle = "short") =>
+  new Date(time).toLocaleString("en-GB", { dateStyle: "medium", timeStyle });
 export const shortId = (id) => id.slice(0, 8);
 export const listed = (texts, type = "conjunction") => new Intl.ListFormat("en-GB", { type }).format(texts);
 
@@ -43,12 +45,12 @@ export const setInWords = (labels, forced) =>
 export function verdict({ decision, prediction_set: labels, classes }) {
   const forced = forcedLabels(classes);
   const found = labels.filter((label) => !forced.includes(label));
-  const unruled = `${listed(forced)} can’t be ruled out with this calibration, which is no finding.`;
+  const unruled = `The set also holds ${listed(forced)}, which can’t be ruled out for want of calibration cases. That is no finding.`;
   const several = "The model can’t tell these apart at the coverage asked for.";
   return {
-    single: [found[0], "Every other diagnosis that this model knows was ruled out."],
+    single: [found[0], "Of the diagnoses that this model knows, only this one fits at the coverage asked for."],
     ambiguous: forced.length
-      ? [`${listed(found, "disjunction")}, with others not ruled out`, `Also in the set: ${unruled}`]
+      ? [`${listed(found, "disjunction")}, with others not ruled out`, unruled]
       : [listed(found, "disjunction"), several],
     empty: ["No diagnosis fits", "The image is typical of none of this model’s diagnoses. A person should look at it."],
     undetermined: ["No finding", `The set holds only labels that are there by force: ${listed(forced)}.`],

@@ -19,7 +19,7 @@ function guarantees({ classes, unit }) {
     unit === "patient" ? number(guarantee.patients) : "–",
     number(guarantee.images),
     asked(guarantee.coverage),
-    percent(guarantee.lower_bound),
+    percent(Math.floor(1000 * guarantee.lower_bound) / 1000),
     promise(guarantee, unit),
   ]);
   return table(["Diagnosis", "Patients", "Images", "Coverage asked", "At least (95% sure)", "Promise"], rows);

@@ -38,13 +38,14 @@ function driftFigure(title, drift, height) {
 
 function observed(coverage, target) {
   if (coverage.coverage === null) return h("span.soft", {}, "No cases yet");
-  const range = ` (${percent(coverage.low, 0)} to ${percent(coverage.high, 0)}), ${count(coverage.patients, "patient")}`;
+  const range = ` (${percent(coverage.low, 0)} to ${percent(coverage.high, 0)})`;
   return h(
     "div.observed",
     {},
     coveragePlot(coverage, target),
     h("strong", {}, percent(coverage.coverage)),
     h("span.soft", {}, range),
+    h("div.soft", {}, count(coverage.patients, "patient")),
   );
 }
 

@@ -34,7 +34,7 @@ function entry(prediction) {
     h(
       "summary",
       {},
-      h("span.soft", {}, moment(prediction.created_at)),
+      h("span.soft", {}, moment(prediction.created_at, "medium")),
       h("span", {}, badge(prediction.decision), alarmed),
       set,
       outcome,
