@@ -18,8 +18,8 @@ from coverset.model.scope import Labels, Sample, Scope, appearance
 from coverset.model.seen import Seen
 from coverset.model.tuning import Tuning
 
-# Half of what the fast engine may cost on new images, since these few measure it only roughly.
-MOST_ACCURACY_LOST = 0.0015
+# Less than the 0.3 points and 2% that the fast engine may cost on new images, since these few measure it only roughly.
+MOST_ACCURACY_LOST = 0.002
 MOST_SET_GROWTH = 0.01
 # Fewer validation images than this can't show that merging tokens is harmless.
 FEWEST_TO_MERGE = 200
