@@ -1,13 +1,12 @@
 import io
 import json
 import tarfile
-from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image, ImageColor
 
-from coverset.service.orders import Order
+from coverset.service.judging import Judge
 from tests.support.client import detail
 from tests.support.data import CLASSES, zipped
 from tests.support.slides import (
@@ -94,13 +93,7 @@ def test_the_results_agree_with_each_other(calibrated):
 
 
 def test_tiles_that_are_out_of_scope_are_no_finding(calibrated, monkeypatch):
-    sets = Order.sets
-
-    def all_out_of_scope(*arguments):
-        found = sets(*arguments)
-        return replace(found, decisions=["out_of_scope"] * len(found.decisions))
-
-    monkeypatch.setattr(Order, "sets", all_out_of_scope)
+    monkeypatch.setattr(Judge, "out_of_scope", lambda self, distances: np.ones(len(distances), dtype=bool))
     job = analyse(calibrated, pyramid(mosaic(known_tiles())))
     features = result(calibrated, job, "tiles.geojson").json()["features"]
     overlay = Image.open(io.BytesIO(result(calibrated, job, "overlay.png").content))

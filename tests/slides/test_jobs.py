@@ -123,3 +123,25 @@ def test_the_command_goes_on_with_a_job_that_was_killed(home, run):
     job = json.loads(run(*arguments)[1])
 
     assert (job["id"], job["result"]["tiles"], slide.exists()) == (part.parent.name, 9 * 144, True)
+
+
+def test_a_predict_key_sees_only_its_own_slides(calibrated):
+    slide = pyramid(mosaic(known_tiles()))
+    other = analyse(calibrated, slide)
+    calibrated.headers["Authorization"] = f"Bearer {calibrated.service.access.create('a', 'predict')[1]}"
+    own = analyse(calibrated, slide)
+
+    assert calibrated.get("/v1/jobs", params={"kind": "slide", "model": "tiny"}).json() == [own]
+    for method, path in [("GET", ""), ("GET", "/thumbnail.png"), ("DELETE", "/results"), ("POST", "/cancel")]:
+        assert detail(calibrated.request(method, f"/v1/jobs/{other['id']}{path}"), 404)
+
+
+def test_a_slide_is_one_observation_and_goes_with_its_patient(calibrated, home):
+    for _ in range(2):
+        job = analyse(calibrated, pyramid(mosaic(known_tiles())), {"patient": "7"})
+    assert calibrated.get(f"{calibrated.model}/monitoring").json()["inputs"]["observations"] == 1
+
+    assert calibrated.delete("/v1/predictions", params={"patient": "7"}).json() == {"predictions": 0, "slides": 2}
+
+    assert detail(calibrated.get(f"/v1/jobs/{job['id']}"), 404)
+    wait_until(lambda: not kept(home))

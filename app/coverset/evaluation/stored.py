@@ -26,6 +26,7 @@ def calibration_report(
     exclude_hardest: int,
     guaranteed_classes: Sequence[int] | None,
     guarantees: Sequence[ClassGuarantee],
+    caveats: Sequence[str] = (),
 ) -> Evaluation:
     """What a calibration promises, and how its settings do on patients held out of it.
 
@@ -43,4 +44,4 @@ def calibration_report(
         calibration_share=CALIBRATION_SHARE,
         title=title,
     )
-    return replace(evaluation, guarantees=tuple(guarantees))
+    return replace(evaluation, guarantees=tuple(guarantees), notes=(*caveats, *evaluation.notes))

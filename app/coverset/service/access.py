@@ -33,6 +33,11 @@ class Caller:
     key_id: str | None
     role: Role
 
+    @property
+    def confined_to(self) -> str | None:
+        """The key whose predictions and slides are all that the caller may see. None for an admin, who sees all."""
+        return None if self.role == "admin" else self.key_id
+
     def require_admin(self) -> None:
         if self.role != "admin":
             raise Forbidden(

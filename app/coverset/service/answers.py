@@ -11,6 +11,7 @@ from coverset.service.problems import Problem
 
 Source = Literal["reference", "uploaded"]
 Pattern = Literal["solid", "stripes", "dots", "crosses"]
+JobKind = Literal["calibration", "slide"]
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
 
@@ -189,12 +190,13 @@ class SlideSummary(BaseModel):
     legend: list[LegendEntry]
     classes: list[ClassThreshold]
     calibration: CalibrationUsed
+    alarms: list[Alarm]
     notes: list[str]
 
 
 class Job(BaseModel):
     id: str
-    kind: Literal["calibration", "slide"]
+    kind: JobKind
     model: str
     status: JobStatus
     progress: float = Field(description="From 0 to 1.")

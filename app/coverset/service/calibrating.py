@@ -141,6 +141,7 @@ class Calibrations:
         logits = evidence.outputs[summary.engine].images
         return calibration_report(
             Outputs(logits, evidence.labels, evidence.patients, classes),
+            caveats=summary.notes,
             title=f"{model.name}: calibration {id}",
             method=summary.method,
             score=summary.score,

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, RowMapping
 from coverset.errors import Conflict, NotFound
 from coverset.service.access import OWNER, Caller
 from coverset.service.admission import require_room
-from coverset.service.answers import Job
+from coverset.service.answers import Job, JobKind
 from coverset.service.options import Subject
 from coverset.service.worker import Watch, Worker
 from coverset.store import faults, jobs
@@ -79,10 +79,13 @@ class Jobs:
         with self._store.database.read() as connection:
             return self._find(connection, id, caller)
 
-    def newest_first(self, limit: int, offset: int) -> list[Job]:
+    def newest_first(
+        self, caller: Caller, model: str | None, kind: JobKind | None, limit: int, offset: int
+    ) -> list[Job]:
         """Without their lists of faulty rows, which can be long."""
         with self._store.database.read() as connection:
-            return [Job.model_validate(row) for row in jobs.newest_first(connection, limit, offset)]
+            rows = jobs.newest_first(connection, limit, offset, caller.confined_to, model=model, kind=kind)
+        return [Job.model_validate(row) for row in rows]
 
     def cancel(self, id: str, caller: Caller) -> Job:
         with self._store.database.write() as connection:
@@ -100,8 +103,8 @@ class Jobs:
 
     def _find(self, connection: Connection, id: str, caller: Caller) -> Job:
         row: RowMapping | None = jobs.find(connection, id)
-        if row is None:
-            raise NotFound("No job has that id. /v1/jobs lists them.")
+        if row is None or (row["kind"] == "slide" and caller.confined_to not in (None, row["key_id"])):
+            raise NotFound("No job has that id, or it is another key's slide. /v1/jobs lists yours.")
         job = Job.model_validate(row)
         if job.error and caller.role == "admin":
             job.error.faults = faults.load(self._store.faults, job.id)

@@ -73,7 +73,7 @@ class Record:
             below=cursor,
             patient_hash=self._store.subject_hash("patient", search.patient),
             reference_hash=self._store.subject_hash("reference", search.reference),
-            key_id=_visible_key(caller),
+            key_id=caller.confined_to,
         )
         with self._store.database.read() as connection:
             rows = predictions.newest_first(connection, conditions, limit + 1)
@@ -127,12 +127,8 @@ class Record:
         return Purged(predictions=total, slides=len(slides))
 
 
-def _visible_key(caller: Caller) -> str | None:
-    return None if caller.role == "admin" else caller.key_id
-
-
 def _find(connection: Connection, id: str, caller: Caller) -> RecordedPrediction:
-    rows = predictions.newest_first(connection, predictions.matching(id=id, key_id=_visible_key(caller)), 1)
+    rows = predictions.newest_first(connection, predictions.matching(id=id, key_id=caller.confined_to), 1)
     if not rows:
         raise NotFound("No prediction has that id, or it is another key's. Use the `id` of an answer that you got.")
     return _with_outcomes(connection, rows)[0]

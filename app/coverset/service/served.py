@@ -120,7 +120,9 @@ class ServedModel:
         engine = next((name for name in self.pipeline.engines if name in evidence.outputs), [*evidence.outputs][-1])
         with self._store.database.write() as connection:
             if calibrations.find(connection, self.name, id) is None:
-                summary = thresholds.summarise(Scored(evidence, 0, []), engine, self.classes, CalibrationOptions())
+                summary = thresholds.summarise(
+                    Scored(evidence, 0, []), engine, self.classes, CalibrationOptions(), "reference"
+                )
                 self.add_calibration(connection, id, "reference", summary, evidence, None)
         return id
 

@@ -44,7 +44,9 @@ def describe(rule: conformal.Rule, classes: Sequence[str]) -> list[ClassThreshol
     ]
 
 
-def summarise(scored: Scored, engine: str, classes: Sequence[str], options: CalibrationOptions) -> CalibrationSummary:
+def summarise(
+    scored: Scored, engine: str, classes: Sequence[str], options: CalibrationOptions, source: Source = "uploaded"
+) -> CalibrationSummary:
     evidence = scored.evidence
     calibration = fit(evidence, evidence.outputs[engine].images, classes, options)
     thresholds = describe(calibration.rule(asked_coverage(options, classes), options.confidence), classes)
@@ -58,11 +60,11 @@ def summarise(scored: Scored, engine: str, classes: Sequence[str], options: Cali
         duplicates=scored.duplicates,
         engine=engine,
         classes=thresholds,
-        notes=[*caveats(thresholds, unit), *scored.notes],
+        notes=[*caveats(thresholds, unit, source), *scored.notes],
     )
 
 
-def caveats(thresholds: Sequence[ClassThreshold], unit: str, source: Source = "uploaded") -> list[str]:
+def caveats(thresholds: Sequence[ClassThreshold], unit: str, source: Source) -> list[str]:
     notes = []
     if source == "reference":
         notes.append("The reference calibration holds only for images like the model's own data. Calibrate on yours.")

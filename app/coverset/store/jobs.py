@@ -30,9 +30,14 @@ def find(connection: Connection, id: str) -> RowMapping | None:
     return connection.execute(select(jobs).where(jobs.c.id == id)).mappings().first()
 
 
-def newest_first(connection: Connection, limit: int, offset: int) -> Sequence[RowMapping]:
-    statement = select(jobs).order_by(jobs.c.created_at.desc()).limit(limit).offset(offset)
-    return connection.execute(statement).mappings().all()
+def newest_first(
+    connection: Connection, limit: int, offset: int, slides_of_key: str | None, **equal: str | None
+) -> Sequence[RowMapping]:
+    """Filters that are None don't apply."""
+    statement = select(jobs).where(*(jobs.c[name] == value for name, value in equal.items() if value is not None))
+    if slides_of_key:
+        statement = statement.where((jobs.c.kind != "slide") | (jobs.c.key_id == slides_of_key))
+    return connection.execute(statement.order_by(jobs.c.created_at.desc()).limit(limit).offset(offset)).mappings().all()
 
 
 def unfinished(connection: Connection) -> Sequence[str]:

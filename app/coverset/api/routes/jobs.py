@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query
 
 from coverset.api.dependencies import AnyCaller, TheService
 from coverset.api.problems import responses
-from coverset.service.answers import Job
+from coverset.service.answers import Job, JobKind
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
@@ -15,11 +15,13 @@ router = APIRouter(prefix="/jobs", tags=["jobs"])
 def list_jobs(
     service: TheService,
     caller: AnyCaller,
+    model: Annotated[str | None, Query(max_length=64)] = None,
+    kind: JobKind | None = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     offset: Annotated[int, Query(ge=0, lt=2**31)] = 0,
 ) -> list[Job]:
-    """Newest first."""
-    return service.jobs.newest_first(limit, offset)
+    """Newest first. A key with the role `predict` sees no other key's slides."""
+    return service.jobs.newest_first(caller, model, kind, limit, offset)
 
 
 @router.get("/{id}")

@@ -84,12 +84,10 @@ export class JobPanel {
 
 const JOBS_AT_ONCE = 200;
 
-/** A model's jobs of one kind, newest first, from among the service's latest pages of jobs. */
+/** The first pages of a model's jobs of one kind, newest first. */
 export async function recentJobs(model, kind, pages = 1) {
-  const offsets = Array.from({ length: pages }, (_, page) => page * JOBS_AT_ONCE);
-  const all = (
-    await Promise.all(offsets.map((offset) => fetchJson(`jobs?limit=${JOBS_AT_ONCE}&offset=${offset}`)))
-  ).flat();
-  const jobs = all.filter((job) => job.model === model.name && job.kind === kind);
-  return { jobs, more: all.length === pages * JOBS_AT_ONCE };
+  const page = (_, index) =>
+    fetchJson(`jobs?${new URLSearchParams({ model: model.name, kind, limit: JOBS_AT_ONCE, offset: index * JOBS_AT_ONCE })}`);
+  const jobs = (await Promise.all(Array.from({ length: pages }, page))).flat();
+  return { jobs, more: jobs.length === pages * JOBS_AT_ONCE };
 }

@@ -112,8 +112,6 @@ class Slides:
     def delete_results(self, id: str, caller: Caller) -> None:
         """Delete the tiles and the pictures. The job and its summary stay, as the record."""
         job = self._jobs.get(id, caller)
-        if job.key_id != caller.key_id:
-            caller.require_admin()
         self._summary(job)
         slide_files.delete(self._store.slides, job.id)
 

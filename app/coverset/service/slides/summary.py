@@ -40,6 +40,7 @@ def summarise(order: Order, survey: Survey, tiles: Tiles, mpp_given: bool) -> Sl
         legend=legend,
         classes=order.terms.classes,
         calibration=order.terms.calibration,
+        alarms=order.alarms,
         notes=[*_warnings(order, survey), _SCOPE, *order.notes],
     )
 

@@ -69,7 +69,7 @@ async function slideResult({ id, result: summary }) {
     scale,
     `Model ${summary.model}, ${calibrationName(summary.calibration)}`,
   ];
-  const isAlarm = (note) => note.startsWith("Alarm:");
+  const isAlarm = (note) => summary.alarms.some((alarm) => alarm.message === note);
   const side = [
     h("h3", {}, "Legend"),
     h("ul.legend", {}, legend),
