@@ -2,7 +2,7 @@
 
     python -m benchmarks.recipes [DATA]
 
-Trains the paper's recipe on each `train.zip` unless the cache has it, which takes about an hour on one core.
+Trains the paper's recipe on each `train.zip` unless the cache has it, which takes half an hour on one core.
 Thresholds come from `calibration.zip`, and the figures from `test.zip`.
 """
 

@@ -14,7 +14,7 @@ DEIT_SIZES = {size: f"deit_{size}_patch16_224.fb_in1k" for size in ("tiny", "sma
 
 @dataclass(frozen=True)
 class Recipe:
-    """The defaults are the default preset. The models page of the docs explains each field."""
+    """The defaults are the default preset. docs/models.md describes the presets."""
 
     architectures: tuple[str, ...] = (DEIT_SIZES["tiny"],)
     input_size: int | None = None
