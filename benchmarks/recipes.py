@@ -77,7 +77,7 @@ def rows_for(title: str, bundle: Bundle, folder: Path) -> dict[str, list[dict[st
         f"Sets over {RESPLITS} fresh splits": [resplit(calibrating, test, seed) for seed in range(RESPLITS)],
     }
     for (name, splits), coverage, rule in product(divisions.items(), COVERAGES, RULES):
-        size, ambiguous, empty, *covered = np.nanmean([measure(*sides, rule, coverage) for sides in splits], axis=0)
+        size, ambiguous, empty, *covered = np.nanmean([measure(a, b, rule, coverage) for a, b in splits], axis=0)
         shares = {"ambiguous": f"{ambiguous:.1%}", "empty": f"{empty:.1%}", "worst class": f"{min(covered):.1%}"}
         row = {**model, "asked": f"{coverage:.0%}", "method": rule, "set size": f"{size:.3f}", **shares}
         tables.setdefault(name, []).append(row)
