@@ -16,6 +16,10 @@ class InvalidInput(CoversetError, ValueError):
     """An option or a file can't be used as given."""
 
 
+class MissingHeader(InvalidInput):
+    """No row of a table names the columns that are needed."""
+
+
 class UnreadableImage(InvalidInput):
     """The bytes are not one whole image."""
 

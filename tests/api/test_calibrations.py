@@ -54,7 +54,7 @@ def test_a_repeated_image_counts_once(client):
     [
         ("neutrophil/new/cut.png", png(700)[:150], "PNG"),
         ("neutrophil/new/seen.png", png(TRAINING_SEEDS[0]), "trained or validated on this image"),
-        ("neutrophil/trained-on/new.png", png(700), "trained or validated on this patient"),
+        ("neutrophil/Trained-On/new.png", png(700), "trained or validated on this patient"),
         ("lymphocyte/patient-0/copy.png", png(0), "two labels"),
     ],
     ids=["unreadable", "training image", "training patient", "two labels"],
@@ -153,3 +153,10 @@ def test_the_report_is_a_page_or_json(calibrated):
     assert "<svg" in page.text
     assert "lymphocyte" in calibrated.get(address, params={"format": "json"}).raise_for_status().text
     assert detail(calibrated.get(f"{calibrated.model}/calibrations/none/report"), 404)
+
+
+def test_a_table_without_patients_takes_them_from_the_folders(client):
+    files = by_patient()
+    table = "file,label\n" + "".join(f"{name},{name.split('/')[0]}\n" for name in files)
+
+    assert client.calibrate(files | {"labels.csv": table})["patients"] == 20

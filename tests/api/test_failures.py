@@ -46,7 +46,7 @@ def test_a_lost_database_is_an_error_until_it_is_back(calibrated, home):
     assert calibrated.get(f"/v1/predictions/{before['id']}").status_code == 200
 
 
-@pytest.mark.parametrize("file", ["config.json", "model.safetensors", "calibration.npz"])
+@pytest.mark.parametrize("file", ["config.json", "model.safetensors", "calibration.npz", "tuning.npz"])
 def test_a_damaged_bundle_is_reported_and_the_others_keep_serving(calibrated, home, file):
     broken = shutil.copytree(home / "models" / "tiny", home / "models" / "broken")
     (broken / file).write_bytes(b"{ cut short")
@@ -58,3 +58,14 @@ def test_a_damaged_bundle_is_reported_and_the_others_keep_serving(calibrated, ho
     assert "can't be loaded" in detail(calibrated.post("/v1/models/broken/predictions", files={"image": png(1)}), 503)
     assert calibrated.get("/health/ready").json()["damaged_models"] == 1
     assert calibrated.predict().status_code == 200
+
+
+def test_a_failure_to_load_is_tried_again_after_a_while(client, home, monkeypatch):
+    shutil.copytree(home / "models" / "tiny", home / "hidden")
+    with patch("coverset.model.bundle.Bundle.open", side_effect=MemoryError):
+        (home / "hidden").rename(home / "models" / "later")
+        assert client.get("/v1/models/later").json()["status"] == "damaged"
+
+    monkeypatch.setattr("coverset.model.loading.RETRY_SECONDS", 0)
+
+    assert client.get("/v1/models/later").json()["status"] == "not_calibrated"

@@ -89,3 +89,10 @@ def test_work_is_refused_when_the_disk_is_nearly_full(calibrated, serve):
     assert "COVERSET_MIN_FREE_DISK" in detail(client.submit(), 503)
     assert "COVERSET_MIN_FREE_DISK" in detail(client.predict(), 503)
     wait_until(lambda: "COVERSET_MIN_FREE_DISK" in detail(client.get("/health/ready"), 503))
+
+
+def test_an_oversized_file_in_a_batch_is_refused_unread(calibrated, serve, monkeypatch):
+    client = serve(max_image_bytes=20_000)
+    monkeypatch.setattr("coverset.store.uploads.Upload._read", lambda *_: pytest.fail("it was read"))
+
+    assert client.batch({"slide": bytes(20_001)}).json()["results"][0]["error"]["status"] == 413

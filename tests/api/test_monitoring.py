@@ -123,3 +123,21 @@ def test_images_that_tuned_the_model_are_refused_for_calibration(client, home):
     job = client.run_job(by_patient() | {"neutrophil/new/sample.png": png(900)})
 
     assert [fault["problem"] for fault in job["error"]["faults"]] == ["The model was tuned on this image."]
+
+
+def test_cases_without_a_patient_count_together_as_one(calibrated):
+    for seed in range(5):
+        review(calibrated, png(seed), "neutrophil", "", audited=True)
+
+    assert monitoring(calibrated)["classes"][0]["audited"].items() >= {"patients": 1, "images": 5}.items()
+
+
+def test_a_patients_batch_is_observed_through_the_same_image_in_any_order(calibrated):
+    images = {str(seed): png(seed) for seed in range(500, 506)}
+
+    calibrated.batch(images, patient="forwards")
+    calibrated.batch(dict(reversed(images.items())), patient="backwards")
+
+    with calibrated.service.store.database.read() as connection:
+        first, second = connection.exec_driver_sql("SELECT likeliest, strangeness FROM observations").all()
+    assert first == second

@@ -81,3 +81,11 @@ def test_a_purge_by_patient_or_age_leaves_no_trace_of_them(calibrated, run, home
     assert ids(calibrated) == [kept]
     assert "Deleted 0 predictions" in run("purge", "--older-than", 1)[1]
     assert "Deleted 1 predictions" in run("purge", "--older-than", 0)[1]
+
+
+def test_a_blank_filter_is_refused_rather_than_matching_everybody(calibrated):
+    calibrated.predict(form={"patient": "7"})
+
+    for path in ("/v1/predictions", "/v1/predictions.csv", "/v1/jobs"):
+        for search in ({"patient": " "}, {"reference": ""}):
+            assert detail(calibrated.get(path, params=search), 422)

@@ -48,7 +48,6 @@ def test_a_rare_and_scattered_class_is_flagged_no_more_than_a_common_one():
 
     tests = [OutlierTest(random.exponential(spreads[labels]), labels, None, [0, 0]) for _ in range(100)]
 
-    assert tests[0].guaranteed
     assert 0.007 < np.mean([test.flags(new).mean() for test in tests]) < 0.013
     assert np.array_equal(tests[0].flags(new), tests[0].p_values(new) <= 0.01)
 
@@ -56,7 +55,6 @@ def test_a_rare_and_scattered_class_is_flagged_no_more_than_a_common_one():
 def test_with_too_few_patients_the_validation_limit_applies():
     test = OutlierTest(np.array([1.0, 1.0, 4.0]), np.array([0, 0, 1]), np.array([0, 1, 2]), [2, 2])
 
-    assert not test.guaranteed
     assert test.flags(np.array([[1.9, 9], [2.1, 9], [9, 3.9]])).tolist() == [False, True, False]
 
 

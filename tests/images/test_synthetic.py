@@ -24,7 +24,7 @@ def test_kinds_can_be_told_apart():
 def test_control_files_are_small_and_varied():
     files = control_files().values()
     assert sum(map(len, files)) < 120_000
-    assert set(map(image_format, files)) == {"JPEG", "PNG", "TIFF", "WebP", "JPEG 2000"}
+    assert set(map(image_format, files)) == {"JPEG", "PNG", "TIFF", "WebP", "JPEG 2000", "DICOM"}
     widths = [decode(data).width for data in files]
     assert min(widths) < 128 < max(widths)
 

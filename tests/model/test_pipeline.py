@@ -19,8 +19,11 @@ def pipeline(tiny_bundle):
 def evidence(pipeline):
     controls = list(control_files().values())
     logits = pipeline.control_logits("torch-fp32", controls)
-    outputs = {"elsewhere": EngineOutputs(logits * 2, logits + 5, logits), "torch-fp32": EngineOutputs(logits, logits, logits)}
-    made = Evidence(pipeline.bundle.fingerprint, np.arange(6) % 3, None, "salt", np.zeros(6), controls, outputs)
+    outputs = {
+        "elsewhere": EngineOutputs(logits * 2, logits + 5, logits),
+        "torch-fp32": EngineOutputs(logits, logits, logits),
+    }
+    made = Evidence(pipeline.bundle.fingerprint, np.arange(9) % 3, None, "salt", np.zeros(9), controls, outputs)
     return Evidence.from_bytes(made.to_bytes())
 
 

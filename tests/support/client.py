@@ -24,8 +24,10 @@ class Client(httpx.Client):
         files = {"image": (name, png(500) if image is None else image)}
         return self.post(f"{self.model}/predictions", files=files, data=form, params=query)
 
-    def batch(self, files):
-        return self.post(f"{self.model}/predictions/batch", files=[("images", item) for item in files.items()])
+    def batch(self, files, **form):
+        return self.post(
+            f"{self.model}/predictions/batch", files=[("images", item) for item in files.items()], data=form
+        )
 
     def submit(self, files=None, **form):
         archive = files if isinstance(files, bytes) else zipped(files or by_patient())

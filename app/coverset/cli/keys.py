@@ -28,7 +28,7 @@ def list_keys() -> None:
     """Show every key's id, role and state."""
     from coverset.service.hub import open_service
 
-    with open_service() as service:
+    with open_service(existing=True) as service:
         keys = service.access.list()
     rows = (
         (key.id, key.name, key.role, key.created_at.date(), key.revoked_at and key.revoked_at.date()) for key in keys

@@ -53,9 +53,7 @@ def predict(
             yield item
 
     with open_service() as service:
-        served = service.models.get(model)
-        service.monitor.check_inputs(served.active())
-        order = Order.of(served, options, OWNER)
+        order = Order.of(service.models.get(model), options, OWNER)
         # Among images, a slide fails alone, like any other file that is not one image.
         if slide or mpp is not None or all(is_slide(path, service.settings.limits) for path in paths):
             details = SlideOptions(patient=patient, reference=reference, mpp=mpp)

@@ -33,8 +33,14 @@ def tune(
         )
     if trials:
         rows = (
-            (trial.tokens[-1], f"{100 * trial.accuracy_lost:.2f}", f"{trial.set_growth:+.1%}", trial.passed)
+            (
+                trial.tokens[-1],
+                f"{100 * trial.accuracy_lost:.2f}",
+                f"{100 * trial.at_risk:.2f}",
+                f"{trial.set_growth:+.1%}",
+                trial.passed,
+            )
             for trial in trials
         )
-        print_table(["tokens left in int8", "accuracy points lost", "set size", "passed"], rows)
+        print_table(["tokens left in int8", "accuracy points lost", "at risk", "set size", "passed"], rows)
     say(f"Model '{model}' is tuned. Calibrate it on other images for that to take full effect.")

@@ -25,7 +25,6 @@ class OutlierTest:
             Ranking(widen_ties(distances[each]), None if patients is None else patients[each]) for each in rows
         ]
         own = [ranking.threshold(FALSE_FLAG_RATE, None) for ranking in self._rankings]
-        self.guaranteed = None not in own
         # The calibration's images are in scope by definition, so they can only widen a fallback.
         self._limits = np.array(
             [

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from coverset.errors import CoversetError
 from coverset.images.decoding import image_format
+from coverset.images.limits import DEFAULT_LIMITS, Limits
 
 _JUNK = re.compile(
     r"\..*|~\$.*|__MACOSX|@eaDir|\$RECYCLE\.BIN|(eh)?Thumbs\.db|desktop\.ini|Icon\r|.*:Zone\.Identifier",
@@ -32,6 +33,11 @@ class File:
     read: Callable[[], bytes]
     chunks: Callable[[], Iterator[bytes]] | None = None
     path: str | None = None
+
+    def read_within(self, limits: Limits) -> bytes:
+        """Refuse an image that is too large before any of it is in memory."""
+        limits.check("image_bytes", self.size)
+        return self.read()
 
 
 def path_parts(name: str) -> tuple[str, ...]:
@@ -64,6 +70,6 @@ def _is_side_file(file: File) -> bool:
     if not _SIDE_FILE.fullmatch(path_parts(file.name)[-1]):
         return False
     try:
-        return image_format(file.read()) is None
+        return image_format(file.read_within(DEFAULT_LIMITS)) is None
     except CoversetError:
         return False

@@ -1,6 +1,9 @@
 """How much the readers accept."""
 
+import shutil
+import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from coverset.errors import TooLarge
@@ -38,6 +41,11 @@ class Limits:
         limit = getattr(self, name)
         if amount > limit:
             raise TooLarge(f"{_REFUSALS[name].format(limit)}, or raise COVERSET_MAX_{name.upper()}.")
+
+    def check_room(self, folder: Path | str | None, size: int) -> None:
+        """Raise `TooLarge` unless `size` bytes can be unpacked into the folder, or by default the temporary one."""
+        if size > shutil.disk_usage(folder or tempfile.gettempdir()).free - self.free_disk:
+            raise TooLarge("The disk has no room to unpack the archive. Make room, or send less.")
 
     def check_entries(self, count: int) -> None:
         """Bound an archive's entries, leaving room beside each file for its folder and what macOS adds to both."""

@@ -56,7 +56,7 @@ class LabelledScan:
 
     def _prepare(self, image: LabelledImage) -> PreparedImage | str:
         try:
-            return prepare(image.file.read(), self.preprocessing, self.limits)
+            return prepare(image.file.read_within(self.limits), self.preprocessing, self.limits)
         except (UnreadableImage, TooLarge) as error:
             return str(error)
 

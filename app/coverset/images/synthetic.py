@@ -5,7 +5,8 @@ import math
 import random
 from typing import Any
 
-from PIL import Image, ImageDraw, ImageFilter
+import numpy as np
+from PIL import Image, ImageCms, ImageDraw, ImageFilter
 
 Colour = tuple[int, int, int]
 
@@ -64,7 +65,23 @@ def control_files() -> dict[str, bytes]:
     for name, (image, options) in controls.items():
         image.save(encoded := io.BytesIO(), **options)
         files[name] = encoded.getvalue()
-    return files
+    return files | _unusual_controls()
+
+
+def _unusual_controls() -> dict[str, bytes]:
+    """These test the rules for depth, transparency, profiles and DICOM."""
+    import pydicom
+    import tifffile
+
+    pixels, (deep, clear, dicom) = np.asarray(_draw_tissue(7, 150, 40)), (io.BytesIO() for _ in range(3))
+    tifffile.imwrite(deep, pixels.astype(np.uint16) * 15 + 7, photometric="rgb")
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    Image.fromarray(np.dstack([pixels, pixels[::-1, :, 1]])).save(clear, "PNG", icc_profile=profile)
+    dataset = pydicom.Dataset()
+    dataset.SOPClassUID, dataset.SOPInstanceUID = pydicom.uid.VLMicroscopicImageStorage, pydicom.uid.UID("2.25.1")
+    dataset.set_pixel_data(pixels, "RGB", 8, generate_instance_uid=False)
+    dataset.save_as(dicom, enforce_file_format=True)
+    return {"12-bit.tif": deep.getvalue(), "transparent.png": clear.getvalue(), "tissue.dcm": dicom.getvalue()}
 
 
 def _draw_tissue(seed: int, nuclei: int, size: int) -> Image.Image:

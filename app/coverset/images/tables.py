@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
-from coverset.errors import CoversetError, InvalidInput
+from coverset.errors import CoversetError, InvalidInput, MissingHeader
 from coverset.images.files import File
 from coverset.images.limits import DEFAULT_LIMITS, Limits
 from coverset.images.names import name_key
@@ -21,10 +21,6 @@ _SAMPLE_CHARACTERS = 100_000
 _LAST_EXCEL_ROW = 2**20
 # An empty cell costs next to nothing in a file, but does in memory.
 _BYTES_A_CELL = 4
-
-
-class MissingHeader(InvalidInput):
-    """No row names the columns that are needed."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -60,6 +60,7 @@ def tar_members(path: Path, limits: Limits, resources: ExitStack, scratch: Path 
         else:
             start = spool.seek(0, io.SEEK_END)
             if member.size <= limits.image_bytes:  # A larger one is refused before it is read.
+                limits.check_room(scratch, member.size)
                 spool.writelines(_chunks(archive, member))
             file = File(member.name, member.size, partial(_read_at, spool, lock, start, member.size))
         if member.isfile() and member.size > limits.image_bytes:

@@ -1,21 +1,19 @@
 """A bundle with its engines, and the test of whether a calibration belongs to them."""
 
-import logging
-import threading
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
 from coverset.errors import DamagedBundle, NotCalibrated, UnreadableImage
 from coverset.images import prepare
-from coverset.model.bundle import Bundle, damaged
-from coverset.model.engine import Logits
+from coverset.model.bundle import Bundle
+from coverset.model.engine import Engine, Logits
 from coverset.model.engines import engine_loaders, is_exact
 from coverset.model.evidence import EngineOutputs, Evidence
+from coverset.model.loading import Loading
 from coverset.model.runner import Runner
 from coverset.model.tuning import Tuning
-
-logger = logging.getLogger(__name__)
 
 # The most that a control's logit may differ from the stored one. benchmarks/numerics.py measures what that admits.
 TOLERANCE = 1e-3
@@ -27,27 +25,16 @@ class Pipeline:
     def __init__(self, bundle: Bundle, on_batch: Callable[[int], None] = lambda size: None) -> None:
         self.bundle = bundle
         self.tuning = Tuning.of(bundle)
-        self._loaders = engine_loaders(bundle, self.tuning.plan)
-        self.engines = list(self._loaders)
         self._on_batch = on_batch
-        self._runners: dict[str, Runner | DamagedBundle] = {}
-        self._loading = threading.Lock()
+        loaders = engine_loaders(bundle, self.tuning.plan)
+        self._runners = {name: Loading(bundle.name, partial(self._start, load)) for name, load in loaders.items()}
+        self.engines = list(loaders)
 
     def runner(self, engine: str) -> Runner:
-        if engine not in self._runners:
-            with self._loading:
-                if engine not in self._runners:
-                    self._runners[engine] = self._load(engine)
-        if isinstance(runner := self._runners[engine], DamagedBundle):
-            raise DamagedBundle(str(runner))
-        return runner
+        return self._runners[engine].get()
 
-    def _load(self, engine: str) -> Runner | DamagedBundle:
-        try:
-            return Runner(self._loaders[engine](), self.bundle.config.preprocessing, self._on_batch, self.tuning.scope)
-        except Exception as error:
-            logger.warning("engine %s can't run model %s", engine, self.bundle.name, exc_info=True)
-            return error if isinstance(error, DamagedBundle) else damaged(self.bundle.name, error)
+    def _start(self, load: Callable[[], Engine]) -> Runner:
+        return Runner(load(), self.bundle.config.preprocessing, self._on_batch, self.tuning.scope)
 
     def _working(self, *, exact: bool = False) -> Iterator[str]:
         failure, found = None, False
@@ -92,4 +79,4 @@ class Pipeline:
         raise NotCalibrated(f"No decoder and engine here reproduce this calibration's control images. {remedy}")
 
     def is_healthy(self) -> bool:
-        return all(runner.is_healthy() for runner in list(self._runners.values()) if isinstance(runner, Runner))
+        return all(each.loaded.is_healthy() for each in self._runners.values() if each.loaded)

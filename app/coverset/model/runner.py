@@ -37,8 +37,8 @@ class Runner:
         """How many images must be in flight to keep the engine busy."""
         return self._sizes[-1] * (self._engine.streams + 1)
 
-    def logits(self, pixels: Pixels, *, bulk: bool = False) -> Logits:
-        return self.read(pixels, bulk=bulk).logits
+    def logits(self, pixels: Pixels) -> Logits:
+        return self.read(pixels).logits
 
     def read(self, pixels: Pixels, *, bulk: bool = False) -> Reading:
         logits, embedding = self._batcher(pixels, bulk=bulk)

@@ -26,7 +26,7 @@ class Seen:
         return cls(
             salt,
             frozenset(_hash(salt, digest) for digest in digests),
-            None if patients is None else frozenset(_hash(salt, patient.encode()) for patient in patients),
+            None if patients is None else frozenset(_hash(salt, patient.casefold().encode()) for patient in patients),
         )
 
     @classmethod
@@ -54,7 +54,7 @@ class Seen:
         return _hash(self.salt, digest) in self.images
 
     def has_patient(self, patient: str) -> bool:
-        return self.patients is not None and _hash(self.salt, patient.encode()) in self.patients
+        return self.patients is not None and _hash(self.salt, patient.casefold().encode()) in self.patients
 
 
 def _hash(salt: bytes, value: bytes) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from coverset.conformal import calibrate
 from coverset.images import Pixels, map_ahead
@@ -19,7 +19,8 @@ from coverset.model.seen import Seen
 from coverset.model.tuning import Tuning
 
 # Less than the 0.3 points and 2% that the fast engine may cost on new images, since these few measure it only roughly.
-MOST_ACCURACY_LOST = 0.002
+MOST_ACCURACY_LOST = 0.0015
+MOST_ANSWERS_AT_RISK = 0.005
 MOST_SET_GROWTH = 0.01
 # Fewer validation images than this can't show that merging tokens is harmless.
 FEWEST_TO_MERGE = 200
@@ -48,15 +49,23 @@ class Images:
 
 @dataclass(frozen=True)
 class Trial:
-    """What one schedule of tokens cost on the validation images."""
+    """What one schedule of tokens cost on the validation images.
+
+    `at_risk` charges each changed answer at fp32's own odds, and gives no credit for a change that was right.
+    """
 
     tokens: tuple[int, ...]
     accuracy_lost: float
+    at_risk: float
     set_growth: float
 
     @property
     def passed(self) -> bool:
-        return self.accuracy_lost <= MOST_ACCURACY_LOST and self.set_growth <= MOST_SET_GROWTH
+        return (
+            self.accuracy_lost <= MOST_ACCURACY_LOST
+            and self.at_risk <= MOST_ANSWERS_AT_RISK
+            and self.set_growth <= MOST_SET_GROWTH
+        )
 
 
 def tune(
@@ -101,10 +110,16 @@ def _sample(embeddings: list[Floats], images: Images) -> Sample:
 
 
 def _compare(tokens: tuple[int, ...], fast: Logits, exact: Logits, labels: Labels) -> Trial:
-    # Counting errors would need thousands of images. Each changed answer is charged at fp32's own odds instead.
     chances = softmax(exact, axis=1)
-    lost = chances.max(axis=1) - chances[np.arange(len(fast)), fast.argmax(axis=1)]
-    return Trial(tokens, float(lost.mean()), _set_size(fast, labels) / _set_size(exact, labels) - 1)
+    at_risk = chances.max(axis=1) - chances[np.arange(len(fast)), fast.argmax(axis=1)]
+    lost = _soft_accuracy(exact, labels) - _soft_accuracy(fast, labels)
+    return Trial(tokens, lost, float(at_risk.mean()), _set_size(fast, labels) / _set_size(exact, labels) - 1)
+
+
+def _soft_accuracy(logits: Logits, labels: Labels) -> float:
+    """A count of errors moves by whole images, which is too coarse for a few hundred. This credits near misses."""
+    is_true = np.eye(logits.shape[1], dtype=bool)[labels]
+    return float(expit(2 * (logits[is_true] - np.where(is_true, -np.inf, logits).max(axis=1))).mean())
 
 
 def _set_size(logits: Logits, labels: Labels) -> float:

@@ -3,11 +3,10 @@
 import io
 from dataclasses import dataclass
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 
-from coverset.model.bundle import Bundle, damaged
+from coverset.model.bundle import Bundle
 from coverset.model.cpu.plan import Plan, Range
 from coverset.model.scope import Scope
 from coverset.model.seen import Seen
@@ -39,13 +38,11 @@ class Tuning:
     @classmethod
     def of(cls, bundle: Bundle) -> "Tuning":
         """Empty if the bundle has none, or one made for other weights or another input."""
-        try:
-            with np.load(io.BytesIO((bundle.path / TUNING_FILE).read_bytes()), allow_pickle=False) as arrays:
-                return cls._from_arrays(dict(arrays)) if arrays["fingerprint"].item() == bundle.fingerprint else cls()
-        except FileNotFoundError:
+        path = bundle.path / TUNING_FILE
+        if not path.exists():
             return cls()
-        except (OSError, ValueError, LookupError, EOFError, BadZipFile) as error:
-            raise damaged(bundle.name, error) from error
+        with np.load(io.BytesIO(path.read_bytes()), allow_pickle=False) as arrays:
+            return cls._from_arrays(dict(arrays)) if arrays["fingerprint"].item() == bundle.fingerprint else cls()
 
     @classmethod
     def _from_arrays(cls, arrays: dict[str, Any]) -> "Tuning":

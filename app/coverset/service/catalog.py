@@ -3,12 +3,14 @@
 import re
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from coverset.errors import Conflict, DamagedBundle, InvalidInput, NotFound
+from coverset.errors import Conflict, InvalidInput, NotFound
 from coverset.model.bundle import CONFIG_FILE, WEIGHTS_FILE
 from coverset.model.evidence import REFERENCE_FILE
+from coverset.model.loading import Loading
 from coverset.model.tuning import TUNING_FILE
 from coverset.service.settings import PACKAGED
 
@@ -41,18 +43,18 @@ def new_bundle_path(folder: Path, name: str) -> Path:
 
 def _is_bundle(root: Path, name: str) -> bool:
     return bool(_FOLDER_NAME.fullmatch(name)) and any(
-        root.joinpath(name, file).exists() for file in (CONFIG_FILE, WEIGHTS_FILE)
+        _version(root / name / file) for file in (CONFIG_FILE, WEIGHTS_FILE)
     )
 
 
 class Catalog(Generic[Loaded]):
-    """Keeps what `load` made of each bundle, or its failure, until the bundle's files change."""
+    """Keeps what `load` made of each bundle until the bundle's files change."""
 
     def __init__(self, folders: Sequence[Path], load: Callable[[Path], Loaded]) -> None:
         self._folders = [folder.resolve() for folder in folders]
         self._load = load
-        self._loaded: dict[str, tuple[object, Loaded | DamagedBundle]] = {}
-        self._locks: dict[str, threading.Lock] = {}
+        self._loaded: dict[str, tuple[object, Loading[Loaded]]] = {}
+        self._lock = threading.Lock()
 
     def names(self) -> list[str]:
         return model_names(self._folders)
@@ -60,16 +62,10 @@ class Catalog(Generic[Loaded]):
     def get(self, name: str) -> Loaded:
         path = bundle_path(self._folders, name)
         version = [_version(path / file) for file in (CONFIG_FILE, WEIGHTS_FILE, REFERENCE_FILE, TUNING_FILE)]
-        with self._locks.setdefault(name, threading.Lock()):
+        with self._lock:
             if name not in self._loaded or self._loaded[name][0] != version:
-                try:
-                    self._loaded[name] = version, self._load(path)
-                except DamagedBundle as error:
-                    self._loaded[name] = version, error
-            _, loaded = self._loaded[name]
-        if isinstance(loaded, DamagedBundle):
-            raise DamagedBundle(str(loaded))
-        return loaded
+                self._loaded[name] = version, Loading(name, partial(self._load, path))
+        return self._loaded[name][1].get()
 
 
 def _version(path: Path) -> tuple[int, int, int] | None:

@@ -123,12 +123,13 @@ class Service:
         return self.jobs.accept("calibration", model.name, options, upload, caller)
 
     def add_outcome(self, id: str, diagnosis: Diagnosis, caller: Caller) -> RecordedPrediction:
-        found, corrected = self.record.add_outcome(id, diagnosis, caller)
-        if diagnosis.audited or corrected:
-            # A calibration that can no longer serve needs no alarm.
-            with suppress(NotFound, NotCalibrated, DamagedBundle):
-                model = self.models.get(found.model)
-                self.monitor.check_outcomes(model, model.bound(found.calibration.id), corrected=corrected)
+        found, changed = self.record.add_outcome(id, diagnosis, caller)
+        # The new outcome, and the one that it corrects. A calibration that can no longer serve needs no alarm.
+        for outcome in found.outcomes[-2:] if changed else []:
+            if outcome.audited and outcome.label:
+                with suppress(NotFound, NotCalibrated, DamagedBundle):
+                    model, lost = self.models.get(found.model), outcome is not found.outcomes[-1]
+                    self.monitor.check_outcomes(model, model.bound(found.calibration.id), outcome.label, lost=lost)
         return found
 
     def back_up(self, target: Path) -> None:
@@ -182,6 +183,9 @@ def open_service(*, existing: bool = False) -> Iterator[Service]:
     configure_logs(settings.log_level)
     if existing:
         _require_store(settings)
+    elif not (settings.store / SECRET_FILE).exists():
+        # In the wrong folder, a command would otherwise seem to work while the service saw none of it.
+        log.warning("making a new store: set COVERSET_STORE if you meant another", folder=str(settings.store.resolve()))
     with closing(Service(settings)) as service:
         yield service
 

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from sqlalchemy import Connection, RowMapping
 
 from coverset.errors import Conflict, NotFound
@@ -12,10 +12,19 @@ from coverset.service.access import OWNER, Caller
 from coverset.service.admission import require_room
 from coverset.service.answers import Job, JobKind
 from coverset.service.options import Subject
-from coverset.service.worker import Watch, Worker
+from coverset.service.record import Whose
+from coverset.service.scoring import OnProgress
+from coverset.service.worker import Worker
 from coverset.store import faults, jobs
 from coverset.store.home import Store
 from coverset.store.uploads import Upload
+
+
+class JobSearch(Whose):
+    model: str | None = Field(None, max_length=64)
+    kind: JobKind | None = None
+    limit: int = Field(100, ge=1, le=1000)
+    offset: int = Field(0, ge=0, lt=2**31)
 
 
 class Jobs:
@@ -63,7 +72,7 @@ class Jobs:
         upload.handed_over = True
         return job
 
-    def run_here(self, id: str, watch: Watch) -> Job:
+    def run_here(self, id: str, watch: OnProgress) -> Job:
         """Run a job in this thread, or wait for whoever holds it. An interruption cancels it."""
         try:
             while (job := self.get(id, OWNER)).finished_at is None:
@@ -79,12 +88,11 @@ class Jobs:
         with self._store.database.read() as connection:
             return self._find(connection, id, caller)
 
-    def newest_first(
-        self, caller: Caller, model: str | None, kind: JobKind | None, limit: int, offset: int
-    ) -> list[Job]:
+    def newest_first(self, search: JobSearch, caller: Caller) -> list[Job]:
         """Without their lists of faulty rows, which can be long."""
+        filters = {"model": search.model, "kind": search.kind, **search.hashes(self._store)}
         with self._store.database.read() as connection:
-            rows = jobs.newest_first(connection, limit, offset, caller.confined_to, model=model, kind=kind)
+            rows = jobs.newest_first(connection, search.limit, search.offset, caller.confined_to, **filters)
         return [Job.model_validate(row) for row in rows]
 
     def cancel(self, id: str, caller: Caller) -> Job:

@@ -5,7 +5,6 @@ import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 from pydantic import BaseModel, Field
 from sqlalchemy import RowMapping
@@ -20,6 +19,10 @@ from coverset.store.home import Store
 
 _ROWS_AT_ONCE = 5000
 _MOST_POINTS = 200
+_UNIDENTIFIED = (
+    "Some predictions came without a `patient` or a `reference`. The alarms leave them out, and coverage counts them "
+    "all as one patient."
+)
 _NOT_RANDOM = (
     "Cases sent for review are not a random sample: they are mostly the hard ones, so their coverage can lie far "
     "from the true one. Only cases that were picked at random, and marked as audited, test the guarantee."
@@ -109,12 +112,14 @@ class Monitor:
 
     def __init__(self, store: Store) -> None:
         self._database = store.database
-        self._lock = threading.Lock()
-        self._input_watch = lru_cache(64)(_watch_inputs)
+        self._lock, self._outcomes_lock = threading.Lock(), threading.Lock()
+        self._input_watches: dict[str, _Watch] = {}
 
     def check_inputs(self, calibration: BoundCalibration) -> _Watch:
         with self._lock:
-            watch = self._input_watch(calibration)
+            if calibration.series not in self._input_watches:
+                self._input_watches[calibration.series] = _watch_inputs(calibration)
+            watch = self._input_watches[calibration.series]
             while True:
                 with self._database.read() as connection:
                     rows = monitoring.observed_after(connection, calibration.series, watch.last_number, _ROWS_AT_ONCE)
@@ -128,18 +133,15 @@ class Monitor:
             calibration.alarms(fresh=True)
         return watch
 
-    def check_outcomes(self, model: ServedModel, calibration: BoundCalibration, *, corrected: bool = False) -> None:
-        """Only a correction can withdraw an alarm, which may have rested on the mistake."""
-        with self._lock:
+    def check_outcomes(self, model: ServedModel, calibration: BoundCalibration, label: str, *, lost: bool) -> None:
+        """Only a class that has `lost` an audited case to a correction can have its alarm withdrawn."""
+        with self._outcomes_lock:
             with self._database.read() as connection:
-                cases = _cases(outcomes.latest(connection, calibration.id, audited_only=True))
-            watches = {label: _watch_outcomes(model, calibration, label, cases[label]) for label in model.classes}
-            with self._database.write() as connection:
-                for label, watch in watches.items():
-                    if watch.test.rang_after:
-                        monitoring.ring(connection, calibration.id, label)
-                    elif corrected:
-                        monitoring.withdraw(connection, calibration.id, label)
+                cases = _cases(outcomes.latest(connection, calibration.id, audited_as=label))
+            rang = _watch_outcomes(model, calibration, label, cases[label]).test.rang_after
+            if rang or lost:
+                with self._database.write() as connection:
+                    (monitoring.ring if rang else monitoring.withdraw)(connection, calibration.id, label)
         calibration.alarms(fresh=True)
 
     def describe(self, model: ServedModel) -> Monitoring:
@@ -159,10 +161,10 @@ class Monitor:
             drift = _watch_outcomes(model, calibration, label, audited).describe(label in ringing)
             observed = {"reviewed": _coverage(cases[label]), "audited": _coverage(audited)}
             classes.append(ClassMonitoring(label=label, asked=threshold.guarantee.coverage, drift=drift, **observed))
-        total, identified = (sum(row[column] for row in counts) for column in (2, 3))
+        total, identified = sum(count for _, _, count, _ in counts), sum(known for _, _, _, known in counts)
         notes = [*(alarm.message for alarm in alarms), _NOT_RANDOM]
         if total > identified:
-            notes.append("The alarms count only predictions that came with a `patient` or a `reference`. Send one.")
+            notes.append(_UNIDENTIFIED)
         return Monitoring(
             model=model.name,
             calibration_id=calibration.id,
@@ -179,7 +181,6 @@ class Monitor:
 @dataclass(frozen=True)
 class _Case:
     unit: str | None
-    image: str
     audited: bool
     covered: bool
     probability: float
@@ -191,7 +192,7 @@ def _cases(rows: Sequence[RowMapping]) -> defaultdict[str, list[_Case]]:
     for row in rows:
         for each in Prediction.model_validate_json(row["answer"]).classes:
             if each.label == row["label"]:
-                case = _Case(row["unit_hash"], row["image_hash"], row["audited"], each.in_set, each.probability)
+                case = _Case(row["unit_hash"], row["audited"], each.in_set, each.probability)
                 cases[each.label].append(case)
     return cases
 
@@ -212,10 +213,11 @@ def _watch_outcomes(model: ServedModel, calibration: BoundCalibration, label: st
 
 
 def _coverage(cases: list[_Case]) -> Coverage:
-    images, missed = Counter[str](), Counter[str]()
+    # Cases without a patient might all be one patient's, so together they count as one.
+    images, missed = Counter[str | None](), Counter[str | None]()
     for case in cases:
-        images[case.unit or case.image] += 1
-        missed[case.unit or case.image] += not case.covered
+        images[case.unit] += 1
+        missed[case.unit] += not case.covered
     patients, misses = len(images), sum(missed[unit] / count for unit, count in images.items())
     one_each = patients == len(cases)
     return Coverage(

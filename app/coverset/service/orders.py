@@ -58,7 +58,10 @@ class Order:
             sets = replace(sets, decisions=np.where(flags, "out_of_scope", sets.decisions).tolist())
         return Verdicts(sets, judge.p_values(distances), judge.strangeness(logits, distances))
 
-    def observation(self, unit: str, likelihoods: Floats, strangeness: float) -> Observation:
-        """What the alarm without labels is to count for a patient or a slide."""
-        series, likeliest = self.calibration.series, int(likelihoods.argmax())
+    def observation(self, unit: str, likelihoods: Floats, strangeness: float, *, slide: bool = False) -> Observation:
+        """What the alarm without labels is to count for a patient or a slide.
+
+        A slide's tiles include tissue that nobody would annotate, so slides get groups of their own to be ranked in.
+        """
+        series, likeliest = self.calibration.series, int(likelihoods.argmax()) + slide * len(likelihoods)
         return Observation(series=series, unit_hash=unit, likeliest=likeliest, strangeness=float(strangeness))

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby, islice
 from pathlib import Path
 
@@ -61,10 +61,19 @@ class Predictions:
                 return BatchItem(filename=file.name, error=problem_from(error)), None
             return BatchItem(filename=file.name, prediction=answered.prediction), answered
 
+        drawn: list[_Answered] = []
         with closing(map_ahead(answer, files, max(order.calibration.runner.appetite, _DECODERS))) as results:
             while group := list(islice(results, _RECORDED_TOGETHER)):
-                self._commit([answered for _, answered in group if answered])
+                answers = [answered for _, answered in group if answered]
+                if subject.patient or subject.reference:
+                    # One patient's first image may be the tissue's corner. The least hash picks one at random.
+                    drawn = sorted([*drawn, *answers], key=lambda answered: answered.entry["image_hash"])[:1]
+                    answers = [replace(answered, observation=None) for answered in answers]
+                self._commit(answers)
                 yield from (item for item, _ in group)
+        if observations := [answered.observation for answered in drawn if answered.observation]:
+            with self._store.database.write() as connection:
+                monitoring.observe(connection, observations)
 
     def predict_upload(self, order: Order, upload: Upload, subject: Subject) -> Iterator[BatchItem]:
         if upload.files("archive"):
@@ -93,7 +102,7 @@ class Predictions:
 
     def _answer(self, order: Order, file: File, subject: Subject, *, bulk: bool) -> _Answered:
         with self._decoders[bulk]:
-            image = prepare(file.read(), order.model.bundle.config.preprocessing, self._limits)
+            image = prepare(file.read_within(self._limits), order.model.bundle.config.preprocessing, self._limits)
         calibration, image_hash = order.calibration, image.digest.hex()
         reading = calibration.runner.read(image.pixels, bulk=bulk)
         verdicts = order.verdicts([reading], [image.digest])

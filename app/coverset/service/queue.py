@@ -8,6 +8,7 @@ from huey.consumer import Worker
 from huey.serializer import SignedSerializer
 
 from coverset.store.home import Store
+from coverset.store.postgres import CONNECTION_OPTIONS
 
 _POLL_SECONDS = 0.1
 
@@ -25,7 +26,7 @@ class JobQueue:
             else:
                 dsn = store.database.engine.url.set(drivername="postgresql").render_as_string(hide_password=False)
                 self._huey = PostgresHuey(
-                    kind, dsn=dsn, connect_timeout=5, blocking=False, results=False, serializer=serializer
+                    kind, dsn=dsn, blocking=False, results=False, serializer=serializer, **CONNECTION_OPTIONS
                 )
 
         def run_job(id: str) -> None:

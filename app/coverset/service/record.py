@@ -1,6 +1,7 @@
 """Searching, exporting and purging the record, and adding final diagnoses to it."""
 
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 
 from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import Connection, RowMapping
@@ -10,14 +11,26 @@ from coverset.errors import InvalidInput, NotFound
 from coverset.service.access import Caller
 from coverset.service.answers import Outcome, Prediction, RecordedPrediction
 from coverset.service.exports import csv_line
-from coverset.service.options import Moment, Subject, class_index
+from coverset.service.options import Moment, class_index
 from coverset.store import jobs, monitoring, outcomes, predictions, slide_files
 from coverset.store.home import Store
 
 _ROWS_AT_ONCE = 1000
 
 
-class Search(Subject):
+class Whose(BaseModel):
+    """A blank filter is refused, since it would match everybody."""
+
+    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
+
+    patient: str | None = Field(None, min_length=1, max_length=256)
+    reference: str | None = Field(None, min_length=1, max_length=256)
+
+    def hashes(self, store: Store) -> dict[str, str | None]:
+        return {f"{name}_hash": store.subject_hash(name, getattr(self, name)) for name in Whose.model_fields}
+
+
+class Search(Whose):
     """Times without a zone are in UTC."""
 
     model: str | None = Field(None, max_length=64)
@@ -69,10 +82,12 @@ class Record:
 
     def search(self, search: Search, caller: Caller, limit: int, cursor: int | None) -> Page:
         conditions = predictions.matching(
-            **search.model_dump(include={"model", "decision", "since", "before"}),
+            model=search.model,
+            decision=search.decision,
+            since=search.since,
+            before=search.before,
             below=cursor,
-            patient_hash=self._store.subject_hash("patient", search.patient),
-            reference_hash=self._store.subject_hash("reference", search.reference),
+            **search.hashes(self._store),
             key_id=caller.confined_to,
         )
         with self._store.database.read() as connection:
@@ -94,7 +109,7 @@ class Record:
         return pages()
 
     def add_outcome(self, id: str, diagnosis: Diagnosis, caller: Caller) -> tuple[RecordedPrediction, bool]:
-        """Return the prediction, and whether this corrected an earlier outcome. Repeating the last changes nothing."""
+        """Return the prediction, and whether it changed: repeating its last outcome adds nothing."""
         with self._store.database.write() as connection:
             found = _find(connection, id, caller)
             classes = [each.label for each in found.classes]
@@ -102,7 +117,7 @@ class Record:
             if [(each.label, each.audited) for each in found.outcomes[-1:]] == [(label, diagnosis.audited)]:
                 return found, False
             outcomes.add(connection, id, label, diagnosis.audited, caller.key_id)
-            return _find(connection, id, caller), bool(found.outcomes)
+            return _find(connection, id, caller), True
 
     def purge(self, purge: Purge) -> Purged:
         """Delete predictions with their outcomes, and ended slide jobs with their results."""
@@ -116,15 +131,21 @@ class Record:
                 total += (deleted := predictions.delete_some(connection, conditions, _ROWS_AT_ONCE))
             if not deleted:
                 break
-        with database.write() as connection:
-            if patient_hash and not purge.before:
-                jobs.cancel_slides_of(connection, patient_hash)
-            slides = jobs.delete_ended_slides(connection, purge.before, patient_hash)
-            monitoring.forget_units(connection, {row["patient_hash"] or row["reference_hash"] for row in slides})
-            for row in slides:
-                slide_files.delete(self._store.slides, row["id"])
+        slides = self._purge_slides(purge.before, patient_hash)
         database.drop_deleted()
-        return Purged(predictions=total, slides=len(slides))
+        return Purged(predictions=total, slides=slides)
+
+    def _purge_slides(self, before: datetime | None, patient_hash: str | None) -> int:
+        with self._store.database.write() as connection:
+            if patient_hash and not before:
+                jobs.cancel_slides_of(connection, patient_hash)
+            ids = jobs.ended_slides(connection, before, patient_hash)
+        for id in ids:
+            # The files go first, so that a purge that is cut short finds the job again.
+            slide_files.delete(self._store.slides, id)
+            with self._store.database.write() as connection:
+                monitoring.forget_units(connection, jobs.delete(connection, id))
+        return len(ids)
 
 
 def _find(connection: Connection, id: str, caller: Caller) -> RecordedPrediction:

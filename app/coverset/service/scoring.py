@@ -25,6 +25,7 @@ from coverset.images.synthetic import control_files
 from coverset.model.bundle import Bundle
 from coverset.model.engine import Logits
 from coverset.model.evidence import EngineOutputs, Evidence, uniform
+from coverset.model.loading import Loading
 from coverset.model.pipeline import Pipeline
 from coverset.model.seen import Seen
 from coverset.service.catalog import bundle_path
@@ -138,7 +139,8 @@ def score_path(model: str, data: Path, table: Path | None, unit: Unit | None, on
     from coverset.evaluation import Outputs
 
     settings = Settings()
-    pipeline = Pipeline(Bundle.open(bundle_path(settings.model_folders, model)))
+    path = bundle_path(settings.model_folders, model)
+    pipeline = Loading(model, lambda: Pipeline(Bundle.open(path))).get()
     classes, engine = pipeline.bundle.config.classes, pipeline.fastest()
     with open_for(pipeline.bundle, data, table, settings.limits) as labelled:
         evidence = score(

@@ -7,13 +7,12 @@ import time
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from zipfile import BadZipFile
 
 from sqlalchemy import Connection
 
 from coverset import conformal
-from coverset.errors import DamagedBundle, NotCalibrated, NotFound
-from coverset.model.bundle import Bundle, damaged
+from coverset.errors import NotCalibrated, NotFound
+from coverset.model.bundle import Bundle
 from coverset.model.evidence import REFERENCE_FILE, Evidence
 from coverset.model.pipeline import Pipeline
 from coverset.service import thresholds
@@ -100,8 +99,8 @@ class ServedModel:
         self.classes = self.bundle.config.classes
         self.pipeline = Pipeline(self.bundle, metrics.batch_size.labels(self.name).observe)
         self._store = store
-        self._binding = threading.Lock()
-        self._bound = lru_cache(4)(self._bind)
+        self._binding = lru_cache(64)(lambda id: threading.Lock())
+        self._bound = lru_cache(8)(self._bind)
         self.reference_id = self._register_reference()
 
     def _register_reference(self) -> str | None:
@@ -109,11 +108,8 @@ class ServedModel:
         path = self.bundle.path / REFERENCE_FILE
         if not path.exists():
             return None
-        try:
-            content = path.read_bytes()
-            evidence = Evidence.from_bytes(content)
-        except (OSError, ValueError, LookupError, EOFError, BadZipFile) as error:
-            raise damaged(self.name, error) from error
+        content = path.read_bytes()
+        evidence = Evidence.from_bytes(content)
         if evidence.fingerprint != self.bundle.fingerprint:
             return None
         id = hashlib.sha256(self.name.encode() + content).hexdigest()[:32]
@@ -163,18 +159,19 @@ class ServedModel:
         return self.bound(id)
 
     def bound(self, id: str) -> BoundCalibration:
-        with self._binding:
+        # Each id has its own lock, so that binding one calibration holds up no answer from another.
+        with self._binding(id):
             bound = self._bound(id)
-        if isinstance(bound, NotCalibrated | DamagedBundle):
-            raise type(bound)(str(bound))
+        if isinstance(bound, NotCalibrated):
+            raise NotCalibrated(str(bound))
         return bound
 
-    def _bind(self, id: str) -> BoundCalibration | NotCalibrated | DamagedBundle:
+    def _bind(self, id: str) -> BoundCalibration | NotCalibrated:
         """A lasting refusal is returned rather than raised, so that it is cached too."""
         source, summary, evidence = self.stored(id)
         try:
             return BoundCalibration(id, source, summary, evidence, self.pipeline, self._store.database)
-        except (NotCalibrated, DamagedBundle) as error:
+        except NotCalibrated as error:
             return error
 
     def stored(self, id: str) -> tuple[Source, CalibrationSummary, Evidence]:

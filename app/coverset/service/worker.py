@@ -15,6 +15,7 @@ from sqlalchemy import Connection
 from coverset.errors import CoversetError, StoreUnavailable
 from coverset.service.problems import problem_from
 from coverset.service.queue import JobQueue
+from coverset.service.scoring import OnProgress
 from coverset.store import faults, jobs, slide_files
 from coverset.store.home import Store
 from coverset.store.tables import now
@@ -26,9 +27,6 @@ log = structlog.get_logger()
 MOST_ATTEMPTS = 20
 SWEEP_SECONDS = 5
 _REPORT_SECONDS = 0.5
-
-
-Watch = Callable[[int, int], None]
 
 
 class _Abandoned(Exception):
@@ -46,7 +44,7 @@ class Attempt:
     number: int
     _store: Store
     _abandon: threading.Event
-    _watch: Watch | None
+    _watch: OnProgress | None
     _reported: float = field(default_factory=time.monotonic)
 
     def report(self, done: float, total: float) -> None:
@@ -106,7 +104,7 @@ class Worker:
         except Exception as error:
             log.warning("job left for the next sweep", job=id, error=error)
 
-    def run(self, id: str, watch: Watch | None = None) -> None:
+    def run(self, id: str, watch: OnProgress | None = None) -> None:
         """Make one attempt at a job, unless it has ended or someone else holds it."""
         upload = Upload(self._store.uploads / id)
         with upload.lock(wait=1) as held, structlog.contextvars.bound_contextvars(job=id):

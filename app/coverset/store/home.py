@@ -31,7 +31,7 @@ class Store:
         engine = postgres_engine(database_url) if database_url else sqlite.sqlite_engine(self.folder / sqlite.FILE_NAME)
         self.database = Database(engine)
         try:
-            with FileLock(self.folder / "open.lock"):
+            with FileLock(self.folder / "open.lock", fallback_to_soft=False):
                 self._prepare_database()
                 self._load_secret()
         except BaseException:

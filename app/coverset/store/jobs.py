@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, RowMapping, select
+from sqlalchemy import Connection, RowMapping, func, select
 
 from coverset.store.tables import jobs, now
 
@@ -69,14 +69,16 @@ def cancel_slides_of(connection: Connection, patient_hash: str) -> None:
         cancel(connection, id)
 
 
-def delete_ended_slides(
-    connection: Connection, before: datetime | None, patient_hash: str | None
-) -> Sequence[RowMapping]:
-    statement = jobs.delete().where(jobs.c.kind == "slide", ~_UNFINISHED)
+def ended_slides(connection: Connection, before: datetime | None, patient_hash: str | None) -> Sequence[str]:
+    statement = select(jobs.c.id).where(jobs.c.kind == "slide", ~_UNFINISHED)
     if before:
         statement = statement.where(jobs.c.created_at < before)
     if patient_hash:
         statement = statement.where(jobs.c.patient_hash == patient_hash)
-    return (
-        connection.execute(statement.returning(jobs.c.id, jobs.c.patient_hash, jobs.c.reference_hash)).mappings().all()
-    )
+    return connection.scalars(statement).all()
+
+
+def delete(connection: Connection, id: str) -> Sequence[str | None]:
+    """Return the hash of its patient or, failing that, of its reference."""
+    unit = func.coalesce(jobs.c.patient_hash, jobs.c.reference_hash)
+    return connection.scalars(jobs.delete().where(jobs.c.id == id).returning(unit)).all()

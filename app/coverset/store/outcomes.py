@@ -17,15 +17,18 @@ def of_predictions(connection: Connection, ids: Iterable[str]) -> Sequence[RowMa
     return connection.execute(statement).mappings().all()
 
 
-def latest(connection: Connection, calibration_id: str, *, audited_only: bool = False) -> Sequence[RowMapping]:
+def latest(connection: Connection, calibration_id: str, *, audited_as: str | None = None) -> Sequence[RowMapping]:
     """Each reviewed prediction's last outcome, in the order that they were first reviewed."""
     number = outcomes.c.number
     span = select(func.min(number).label("first"), func.max(number).label("last")).group_by(outcomes.c.prediction_id)
     spans, record = span.subquery(), predictions.c
     statement = (
-        select(outcomes.c.label, outcomes.c.audited, record.answer, record.unit_hash, record.image_hash)
+        select(outcomes.c.label, outcomes.c.audited, record.answer, record.unit_hash)
         .select_from(spans.join(outcomes, number == spans.c.last).join(predictions))
-        .where(record.calibration_id == calibration_id, *([outcomes.c.audited] if audited_only else []))
+        .where(
+            record.calibration_id == calibration_id,
+            *([outcomes.c.audited, outcomes.c.label == audited_as] if audited_as else []),
+        )
         .order_by(spans.c.first)
     )
     return connection.execute(statement).mappings().all()

@@ -33,7 +33,7 @@ def add(connection: Connection, entries: Sequence[Entry]) -> None:
 
 
 def matching(
-    *, since: datetime | None = None, before: datetime | None = None, below: int | None = None, **equal: str | None
+    since: datetime | None = None, before: datetime | None = None, below: int | None = None, **equal: str | None
 ) -> list[Condition]:
     """Conditions for the arguments that aren't None. `below` is a row's number."""
     columns = predictions.c

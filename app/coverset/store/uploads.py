@@ -70,7 +70,7 @@ class Upload:
     def lock(self, wait: float = 0) -> Iterator[bool]:
         """Hold the folder, and say whether that succeeded."""
         self.folder.mkdir(mode=0o700, exist_ok=True)
-        lock = FileLock(self.folder / "lock", thread_local=False)
+        lock = FileLock(self.folder / "lock", thread_local=False, fallback_to_soft=False)
         try:
             lock.acquire(timeout=wait)
         except Timeout:

@@ -6,22 +6,16 @@ from fastapi import APIRouter, Query
 
 from coverset.api.dependencies import AnyCaller, TheService
 from coverset.api.problems import responses
-from coverset.service.answers import Job, JobKind
+from coverset.service.answers import Job
+from coverset.service.jobs import JobSearch
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
 
 @router.get("")
-def list_jobs(
-    service: TheService,
-    caller: AnyCaller,
-    model: Annotated[str | None, Query(max_length=64)] = None,
-    kind: JobKind | None = None,
-    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
-    offset: Annotated[int, Query(ge=0, lt=2**31)] = 0,
-) -> list[Job]:
+def list_jobs(service: TheService, caller: AnyCaller, search: Annotated[JobSearch, Query()]) -> list[Job]:
     """Newest first. A key with the role `predict` sees no other key's slides."""
-    return service.jobs.newest_first(caller, model, kind, limit, offset)
+    return service.jobs.newest_first(search, caller)
 
 
 @router.get("/{id}")

@@ -1,7 +1,7 @@
 """class/file and class/patient/file, under any wrapping folders."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from coverset.errors import Fault, InvalidInput
 from coverset.images.entries import Entry, Listing
@@ -38,6 +38,14 @@ def list_images(images: Sequence[File], classes: Sequence[str] | None) -> Listin
             "Folders named for a split, a magnification or a kind of file were not taken for patients."
         )
     return listing
+
+
+def patient_of(image: File, classes: Set[str]) -> str | None:
+    """The patient of a file that lies as class/patient/file. `classes` holds their name keys."""
+    path = path_parts(image.name)[:-1]
+    levels = [level for level, name in enumerate(path) if name_key(name) in classes]
+    below = _patient_folders(path[levels[-1] + 1 :]) if levels else ()
+    return below[0] if len(below) == 1 else None
 
 
 def _class_level(paths: set[Folders], classes: Sequence[str] | None) -> int:

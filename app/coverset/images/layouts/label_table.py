@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from os.path import commonprefix
 
-from coverset.errors import Fault, InvalidInput
+from coverset.errors import Fault, InvalidInput, MissingHeader
 from coverset.images.entries import Entry, Listing
 from coverset.images.files import File, path_parts
-from coverset.images.layouts import breakhis
+from coverset.images.layouts import breakhis, folders
 from coverset.images.limits import Limits
 from coverset.images.names import name_key
-from coverset.images.tables import MissingHeader, Table, find_header, read_table
+from coverset.images.tables import Table, find_header, read_table
 
 Parts = tuple[str, ...]
 
@@ -81,6 +81,7 @@ def list_images(images: Sequence[File], table: Table, table_folder: Parts = ()) 
         raise InvalidInput("The table has a header but no rows. Add a row for each image.")
     find = file_finder([path_parts(image.name) for image in images], table_folder)
     listing = Listing()
+    classes = {name_key(label) for label in {table.value(row, "label") for row in table.rows}}
     named: dict[int, list[int]] = {}
     for row in table.rows:
         name = table.value(row, "file")
@@ -98,7 +99,7 @@ def list_images(images: Sequence[File], table: Table, table_folder: Parts = ()) 
             image = images[matches[0]]
             patient = unicodedata.normalize("NFC", table.value(row, "patient")) or None
             if "patient" not in table.columns:
-                patient = breakhis.patient_of(image)
+                patient = breakhis.patient_of(image) or folders.patient_of(image, classes)
             listing.entries.append(Entry(image, (table.value(row, "label"),), patient, row.number))
             continue
         listing.faults.append(Fault(name, problem, row.number))
@@ -115,8 +116,8 @@ def _count_in_another_class_folder(entries: Sequence[Entry]) -> int:
     classes = {key(entry.labels[0]) for entry in entries}
     count = 0
     for entry in entries:
-        folders = classes.intersection(map(key, path_parts(entry.file.name)[:-1]))
-        count += bool(folders) and key(entry.labels[0]) not in folders
+        named = classes.intersection(map(key, path_parts(entry.file.name)[:-1]))
+        count += bool(named) and key(entry.labels[0]) not in named
     return count
 
 

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from coverset.errors import Fault, InvalidInput
+from coverset.errors import Fault, InvalidInput, MissingHeader
 from coverset.images.entries import faulty_rows
 from coverset.images.files import File, path_parts
 from coverset.images.layouts.label_table import COLUMN_SYNONYMS, TABLE_SUFFIXES, Parts, file_finder
 from coverset.images.limits import Limits
 from coverset.images.names import name_key
-from coverset.images.tables import MissingHeader, Row, Table, find_header, read_table
+from coverset.images.tables import Row, Table, find_header, read_table
 
 REGIONS_SUFFIX = ".geojson"
 _SCANNER_SUFFIXES = (".svs", ".ndpi", ".scn", ".mrxs", ".vms", ".vmu", ".bif", ".svslide", ".czi")

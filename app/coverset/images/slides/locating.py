@@ -55,8 +55,7 @@ def unpacked(
     for stale in scratch.glob("unpacked-*") if scratch else ():
         shutil.rmtree(stale, ignore_errors=True)
     with tempfile.TemporaryDirectory(prefix="unpacked-", dir=scratch, ignore_cleanup_errors=True) as folder:
-        if sum(file.size for file in files if not file.path) > shutil.disk_usage(folder).free - limits.free_disk:
-            raise TooLarge("The disk has no room to unpack the slides. Make room, or send fewer.")
+        limits.check_room(folder, sum(file.size for file in files if not file.path))
         for file in files:
             try:
                 _place(file, Path(folder, *path_parts(file.name)), keep_going)

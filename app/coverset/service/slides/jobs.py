@@ -53,11 +53,13 @@ def run_slide(
     slide_files.save(store.slides, upload.id, files)
 
     def finish(connection: Connection) -> SlideSummary:
-        # Like a patient in the calibration, a slide speaks to the drift alarm through one tile, picked at random.
+        # A slide speaks to the drift alarm through one tile, picked at random.
         if len(tiles) and (job := jobs.find(connection, upload.id)):
             tile = tiles[int(upload.id, 16) % len(tiles)]
             unit = job["patient_hash"] or job["reference_hash"] or hashlib.sha256(files["thumbnail.png"]).hexdigest()
-            monitoring.observe(connection, [order.observation(unit, tile["probabilities"], tile["strangeness"])])
+            monitoring.observe(
+                connection, [order.observation(unit, tile["probabilities"], tile["strangeness"], slide=True)]
+            )
         return summary
 
     return finish
