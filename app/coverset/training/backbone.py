@@ -44,21 +44,12 @@ def build_network(
         if recipe.patch_share < 1 and model.global_pool != "token":
             raise InvalidInput("--patch-share needs a model that classifies by its class token, such as DeiT.")
         if recipe.depth is not None and recipe.depth < len(model.blocks):
-            config = replace(config, model_args={**config.model_args, **_shorten(model, recipe)})
+            del model.blocks[recipe.depth :]
+            config = replace(config, model_args={**config.model_args, "depth": recipe.depth})
     elif recipe.depth is not None or recipe.patch_share < 1:
         raise InvalidInput("--depth and --patch-share need a plain vision transformer, such as DeiT.")
     device = "cuda" if torch.cuda.is_available() else "cpu"
     return Network(model, config).to(device), replace(config, views=recipe.views)
-
-
-def _shorten(model: Any, recipe: Recipe) -> dict[str, Any]:
-    """Drop the last blocks, and return the arguments that rebuild what is left."""
-    del model.blocks[recipe.depth :]
-    if recipe.patch_share < 1 or model.global_pool != "token" or len(heads(model)) > 1:
-        return {"depth": recipe.depth}
-    # The class token has gathered little in the first blocks, so the mean of the patches does better.
-    model.global_pool = "avg"
-    return {"depth": recipe.depth, "global_pool": "avg", "fc_norm": False}
 
 
 def heads(model: Any) -> tuple[nn.Module, ...]:
