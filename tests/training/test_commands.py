@@ -2,6 +2,10 @@ import pytest
 
 from coverset.model.bundle import Bundle
 from coverset.model.seen import Seen
+from coverset.model.tuning import Tuning
+from tests.slides.test_annotated import annotated, write
+from tests.support.data import CLASSES
+from tests.support.slides import TILE_MICRONS
 
 
 @pytest.fixture
@@ -55,3 +59,24 @@ def test_an_imported_bundle_still_knows_its_training_images(run, home, data, qui
     run("train", data, "--name", "own", *quick)
     assert run("import", home / "models/own", "--name", "copy")[0] == 0
     assert Seen.load(home / "models/copy").has_patient("patient-0")
+
+
+def test_training_ends_with_tuning_and_importing_can(run, home, data, quick):
+    run("train", data, "--name", "own", *quick)
+    run("import", home / "models/own", "--name", "plain")
+
+    assert "is tuned" in run("import", home / "models/own", "--name", "sampled", "--samples", data)[1]
+    assert [bool(Tuning.of(Bundle.open(home / "models" / name)).scope) for name in ("own", "plain", "sampled")] == [
+        True,
+        False,
+        True,
+    ]
+
+
+def test_annotated_slides_train_a_tissue_model(run, home, quick):
+    slides = write(home / "slides", annotated(patients=5))
+
+    assert "--tile-microns" in run("train", slides, "--name", "own", *quick)[2]
+    assert run("train", slides, "--name", "own", "--tile-microns", TILE_MICRONS, *quick)[0] == 0
+    assert set(map(str.lower, Bundle.open(home / "models/own").config.classes)) == set(CLASSES)
+    assert "trained or validated" in run("calibrate", slides, "--model", "own")[2]

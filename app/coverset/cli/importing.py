@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from coverset.cli.tune import tune
 from coverset.errors import InvalidInput
 from coverset.images.preprocessing import ColourPolicy, Interpolation
 from coverset.service.catalog import new_bundle_path
@@ -32,6 +33,9 @@ def import_model(
     colour: Annotated[ColourPolicy, typer.Option(help="Ignore embedded ICC profiles, or convert to sRGB.")] = "stored",
     tile_microns: TileMicrons = None,
     ema: Annotated[bool, typer.Option(help="Take a checkpoint's averaged weights if it has them.")] = True,
+    samples: Annotated[
+        Path | None, typer.Option(exists=True, help="Labelled images, such as its training data, to `tune` it on.")
+    ] = None,
 ) -> None:
     """Turn a timm model into a bundle. Preprocessing that isn't given is the one that timm has on record."""
     destination = new_bundle_path(Settings().models, name)
@@ -58,6 +62,8 @@ def import_model(
         f"  mean     {config.mean}\n  std      {config.std}\n"
         "Next, run `coverset calibrate` on patients that it has never seen."
     )
+    if samples:
+        tune(samples, name)
 
 
 def _class_names(listed: str | None, file: Path | None) -> list[str] | None:

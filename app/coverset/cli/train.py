@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from coverset.cli.importing import TileMicrons
+from coverset.cli.output import staged_progress
 from coverset.images.preprocessing import ColourPolicy
 from coverset.service.catalog import new_bundle_path
 from coverset.service.settings import Settings
@@ -81,7 +80,7 @@ def train(
         held_out = Path(f"{name}-held-out.zip")
     from coverset.training import trainer
 
-    with _Bar() as bar:
+    with staged_progress() as progress:
         outcome = trainer.train(
             data,
             destination,
@@ -91,22 +90,7 @@ def train(
             hash_patients=hash_patients,
             restart=restart,
             limits=settings.limits,
-            on_progress=bar.show,
+            on_progress=progress,
         )
     typer.echo("\n".join(summary(outcome)))
     typer.echo(f"Saved {destination}. Next, run `coverset calibrate` on {held_out or 'other patients'}.")
-
-
-class _Bar(Progress):
-    """One bar for the stage in hand, below a line for each stage so far, which a log file gets too."""
-
-    def __init__(self) -> None:
-        columns = TextColumn(" "), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-        super().__init__(*columns, console=Console(stderr=True), transient=True)
-        self._task = self.add_task("", total=None)
-
-    def show(self, stage: str, done: int, total: int) -> None:
-        if stage != self.tasks[0].description:
-            self.console.print(stage, markup=False, highlight=False, soft_wrap=True)
-            self.reset(self._task, description=stage, completed=done)
-        self.update(self._task, completed=done, total=total)

@@ -29,7 +29,8 @@ MOST_SAMPLES = 1000
 _RANGE_IMAGES = 48
 _COVERAGES = np.linspace(0.88, 0.97, 10)
 
-OnProgress = Callable[[str, int, int], None]
+# Takes a stage's description, the steps done and the steps in all. It may raise, to stop the work.
+OnStage = Callable[[str, int, int], None]
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Trial:
 
 
 def tune(
-    bundle: Bundle, training: Images, validation: Images, digests: Sequence[bytes], progress: OnProgress, merge: bool
+    bundle: Bundle, training: Images, validation: Images, digests: Sequence[bytes], progress: OnStage, merge: bool
 ) -> tuple[Tuning, list[Trial]]:
     """Choose the fastest plan that costs next to nothing, and summarise what the model's images are like."""
     training, validation = training.thinned(MOST_SAMPLES), validation.thinned(MOST_SAMPLES)
@@ -95,7 +96,7 @@ def tune(
     return Tuning(plan, Scope.fit(*samples, len(bundle.config.classes)), seen), trials
 
 
-def _run(engine: Engine, images: Images, stage: str, progress: OnProgress) -> tuple[Logits, Floats]:
+def _run(engine: Engine, images: Images, stage: str, progress: OnStage) -> tuple[Logits, Floats]:
     outputs = []
     for output in map_ahead(lambda row: engine.run(np.array(images.pixels[[row]])), images.rows, engine.streams):
         outputs.append(output)

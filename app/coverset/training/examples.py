@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from coverset.errors import TooLarge, UnreadableImage
 from coverset.images import LabelledImage, LabelledScan, LabelledSet, Limits, Pixels, Preprocessing, decode
 from coverset.images.decoding import image_format
-from coverset.training.progress import OnProgress
+from coverset.model.tuner import OnStage
 
 Indices = NDArray[np.intp]
 
@@ -54,7 +54,7 @@ def choose_input_size(labelled: LabelledSet, limits: Limits) -> int:
 
 
 def load_examples(
-    labelled: LabelledSet, preprocessing: Preprocessing, limits: Limits, scratch: Path, on_progress: OnProgress
+    labelled: LabelledSet, preprocessing: Preprocessing, limits: Limits, scratch: Path, on_progress: OnStage
 ) -> Examples:
     """Decode as calibration and prediction do. The file in `scratch` has no name, so no crash leaves pixels behind."""
     images, digests = [], []

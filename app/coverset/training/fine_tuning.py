@@ -10,13 +10,14 @@ from torch import Tensor
 
 from coverset.errors import ModelFailure
 from coverset.model.network import Network
+from coverset.model.tuner import OnStage
 from coverset.training.augmentation import augment
 from coverset.training.batches import PASS_SIZE, images_of, in_parts, outputs_of
 from coverset.training.checkpoints import Checkpoint
 from coverset.training.examples import Examples, Indices
 from coverset.training.objective import loss_weights, validate, weighted_loss
 from coverset.training.patches import logits_from_patches
-from coverset.training.progress import OnProgress, Validation
+from coverset.training.progress import Validation
 from coverset.training.recipe import Precision, Recipe
 from coverset.training.splits import Fold
 
@@ -44,7 +45,7 @@ class FineTuning:
             fused=True,
         )
 
-    def run(self, checkpoint: Checkpoint, on_progress: OnProgress) -> tuple[int, Validation | None]:
+    def run(self, checkpoint: Checkpoint, on_progress: OnStage) -> tuple[int, Validation | None]:
         """Leave the network with its last weights or, given patience, its best. Return the epochs run."""
         model, recipe = self._network.model, self._recipe
         saved, state = checkpoint.load()
@@ -69,7 +70,7 @@ class FineTuning:
             return epoch, history[-1 - _epochs_since_best(history)]
         return epoch, history[-1] if history else None
 
-    def _run_epoch(self, epoch: int, stage: str, on_progress: OnProgress) -> None:
+    def _run_epoch(self, epoch: int, stage: str, on_progress: OnStage) -> None:
         recipe = self._recipe
         random = np.random.default_rng([recipe.seed, epoch])
         torch.manual_seed(random.integers(2**63))

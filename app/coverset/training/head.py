@@ -7,18 +7,19 @@ import torch
 from torch import Tensor
 
 from coverset.model.network import Network
+from coverset.model.tuner import OnStage
 from coverset.training.backbone import heads
 from coverset.training.batches import PASS_SIZE, in_parts, outputs_of
 from coverset.training.examples import Examples
 from coverset.training.objective import loss_weights, validate, weighted_loss
-from coverset.training.progress import OnProgress, Validation
+from coverset.training.progress import Validation
 from coverset.training.recipe import Recipe
 from coverset.training.splits import Fold
 
 PENALTIES = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0001)
 
 
-def fit_head(network: Network, examples: Examples, fold: Fold, recipe: Recipe, on_progress: OnProgress) -> Validation:
+def fit_head(network: Network, examples: Examples, fold: Fold, recipe: Recipe, on_progress: OnStage) -> Validation:
     """Keep the ridge penalty with the lowest validation loss."""
     features = _features(network, examples, fold, on_progress)
     training, validation = features.tensor_split([len(fold.training)])
@@ -39,7 +40,7 @@ def fit_head(network: Network, examples: Examples, fold: Fold, recipe: Recipe, o
     return scores
 
 
-def _features(network: Network, examples: Examples, fold: Fold, on_progress: OnProgress) -> Tensor:
+def _features(network: Network, examples: Examples, fold: Fold, on_progress: OnStage) -> Tensor:
     model: Any = network.model
 
     def embed(images: Tensor) -> Tensor:

@@ -1,12 +1,8 @@
 """What training reports while it runs, and when it is done."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from coverset.model.bundle import ModelConfig
-
-# Takes a stage's description, the steps done and the steps in all. It may raise, to stop training.
-OnProgress = Callable[[str, int, int], None]
 
 
 @dataclass(frozen=True)

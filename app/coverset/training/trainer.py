@@ -8,19 +8,22 @@ from statistics import fmean
 import numpy as np
 
 from coverset.errors import Conflict, InvalidInput
-from coverset.images import File, LabelledSet, Limits, Preprocessing, open_files, read_labelled
+from coverset.images import LabelledSet, Limits, Preprocessing, open_labelled
 from coverset.images.limits import DEFAULT_LIMITS
+from coverset.model.bundle import Bundle
 from coverset.model.saving import refuse_taken, save_bundle
 from coverset.model.seen import Seen
+from coverset.model.tuner import OnStage
 from coverset.training.backbone import build_network
 from coverset.training.card import model_card
 from coverset.training.checkpoints import Checkpoint, workspace
 from coverset.training.examples import Examples, Indices, choose_input_size, load_examples, write_archive
 from coverset.training.fine_tuning import FineTuning
 from coverset.training.head import fit_head
-from coverset.training.progress import OnProgress, Outcome, Run, Validation
+from coverset.training.progress import Outcome, Run, Validation
 from coverset.training.recipe import PRESETS, Recipe
 from coverset.training.splits import Fold, split
+from coverset.training.tuning import tune_bundle
 
 
 def train(
@@ -33,7 +36,7 @@ def train(
     hash_patients: bool = True,
     restart: bool = False,
     limits: Limits = DEFAULT_LIMITS,
-    on_progress: OnProgress = lambda stage, done, total: None,
+    on_progress: OnStage = lambda stage, done, total: None,
 ) -> Outcome:
     """Train a model and save it at `destination`. Called again after an interruption, it resumes.
 
@@ -44,9 +47,13 @@ def train(
         raise Conflict("The held-out images need a path that isn't taken. Give one with --held-out.")
     if held_out is not None and not recipe.held_out_share:
         raise InvalidInput("This recipe holds no images out. Say how many with --held-out-share, such as 0.3.")
-    with workspace(destination, restart) as folder, open_files(data, limits, folder) as files:
-        table = None if labels is None else File(labels.name, labels.stat().st_size, labels.read_bytes)
-        labelled = read_labelled(files, table, limits=limits)
+    largest = Preprocessing(recipe.input_size or 224, recipe.input_size or 224, colour=recipe.colour)
+    with (
+        workspace(destination, restart) as folder,
+        open_labelled(
+            data, labels, None, recipe.tile_microns, limits, preprocessing=largest, scratch=folder
+        ) as labelled,
+    ):
         if len(labelled.classes) < 2:
             raise InvalidInput("Every image has the same label. Give at least two classes, such as a folder for each.")
         side = recipe.input_size or choose_input_size(labelled, limits)
@@ -71,6 +78,8 @@ def train(
             card=model_card(destination.name, outcome, recipe),
             half=True,
         )
+        if len(folds[0].validation):
+            tune_bundle(Bundle.open(destination), examples, folds[0], on_progress)
     return outcome
 
 
@@ -82,7 +91,7 @@ class _Contest:
     sizing: Preprocessing
     recipe: Recipe
     folder: Path
-    on_progress: OnProgress
+    on_progress: OnStage
 
     def checkpoint(self, architecture: str, fold: int) -> Checkpoint:
         identity = json.dumps([self.examples.identity, asdict(self.sizing), asdict(self.recipe)])
@@ -132,6 +141,8 @@ def _notes(labelled: LabelledSet, examples: Examples, folds: list[Fold]) -> tupl
         notes.append(f"Repeated images were counted once: {copies:,} left out.")
     if not labelled.has_patients:
         notes.append("There are no patient ids, so images were split at random and validation may flatter the model.")
+    if not len(folds[0].validation):
+        notes.append("Without validation images the model was not tuned. `coverset tune` makes it faster and safer.")
     validated = set(examples.labels[folds[0].validation])
     if validated and (missing := [name for label, name in enumerate(examples.classes) if label not in validated]):
         notes.append(f"Too few patients to validate: {', '.join(missing)}.")

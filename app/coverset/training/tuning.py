@@ -7,15 +7,15 @@ from coverset.errors import InvalidInput
 from coverset.images import Limits, open_labelled
 from coverset.model import tuner
 from coverset.model.bundle import Bundle
+from coverset.model.tuner import OnStage
 from coverset.model.tuning import TUNING_FILE
 from coverset.training.examples import Examples, load_examples
-from coverset.training.progress import OnProgress
 from coverset.training.recipe import Recipe
 from coverset.training.splits import Fold, split
 
 
 def tune_bundle(
-    bundle: Bundle, examples: Examples, fold: Fold, on_progress: OnProgress, merge: bool = True
+    bundle: Bundle, examples: Examples, fold: Fold, on_progress: OnStage, merge: bool = True
 ) -> list[tuner.Trial]:
     if missing := [name for label, name in enumerate(examples.classes) if label not in examples.labels[fold.training]]:
         raise InvalidInput(f"The samples need images of every class. Add some of: {', '.join(missing)}.")
@@ -32,7 +32,7 @@ def tune_on(
     data: Path,
     labels: Path | None,
     limits: Limits,
-    on_progress: OnProgress,
+    on_progress: OnStage,
     merge: bool = True,
     validation_share: float = Recipe.validation_share,
 ) -> list[tuner.Trial]:
