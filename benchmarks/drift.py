@@ -74,10 +74,10 @@ def delays(model: str, data: Path) -> Iterator[dict[str, object]]:
         def observe(content: bytes, growth: tuple[float, ...] = growth) -> Observation:
             light = np.asarray(Image.open(io.BytesIO(content)).convert("RGB")) / 255
             image = Image.fromarray(np.rint(255 * light ** (1 + np.array(growth))).astype(np.uint8))
-            logits, distances = runner.read(prepare_decoded(image, pipeline.bundle.config.preprocessing).pixels)
+            [(logits, distances)] = runner.read([prepare_decoded(image, pipeline.bundle.config.preprocessing).pixels])
             return int(logits.argmax()), float(judge.strangeness(logits[None], distances[None])[0])
 
-        observations, waits = list(map_ahead(observe, test.images, runner.appetite)), []
+        observations, waits = list(map_ahead(observe, test.images, runner.groups_in_flight)), []
         for seed in range(200):
             order = np.random.default_rng(seed).permutation(len(patients))
             firsts = order[np.sort(np.unique(patients[order], return_index=True)[1])]

@@ -16,10 +16,10 @@ import numpy as np
 import torch
 
 from benchmarks.result_tables import publish
-from coverset.images import Pixels, draw, prepare_decoded
+from coverset.images import Pixels, draw, in_groups, prepare_decoded
 from coverset.model.bundle import Bundle
 from coverset.model.cuda_engine import CudaEngine, half_network
-from coverset.model.runner import Runner
+from coverset.model.runner import GROUP_SIZE, Runner
 from coverset.model.torch_engine import TorchEngine
 
 
@@ -48,11 +48,13 @@ def measure(bundle: Bundle) -> dict[str, object]:
     runner = Runner(CudaEngine(bundle), inputs, batch_sizes.append)
     alone = np.stack([runner.logits(tile) for tile in tiles])
     gap = float(np.abs(alone - TorchEngine(bundle, "cpu").run(np.stack(tiles))[0]).max())
-    with ThreadPoolExecutor(runner.appetite) as pool:
-        together = np.stack(list(pool.map(runner.logits, tiles * 8)))
+    with ThreadPoolExecutor(runner.groups_in_flight) as pool:
+        together = np.stack(
+            [each.logits for group in pool.map(runner.read, in_groups(tiles * 8, GROUP_SIZE)) for each in group]
+        )
         if not np.array_equal(together, np.tile(alone, (8, 1))) or gap > 0.1:
             sys.exit(f"FAILED: answers depend on the batch, or differ from fp32 by {gap:.3f}.")
-        served = rate(lambda: list(pool.map(runner.logits, tiles * 32)), 32 * len(tiles))
+        served = rate(lambda: list(pool.map(runner.read, in_groups(tiles * 32, GROUP_SIZE))), 32 * len(tiles))
     bare = bare_rate(bundle, tiles[0])
     return {
         "model": bundle.name,

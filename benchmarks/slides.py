@@ -8,7 +8,6 @@ import zipfile
 from collections import deque
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -20,13 +19,14 @@ from benchmarks import servers
 from benchmarks.generated_slide import generated_slide
 from benchmarks.result_tables import publish
 from benchmarks.slides_wsinfer import run_wsinfer
-from coverset.images import Limits, draw, map_ahead
+from coverset.images import Limits, draw, in_groups, map_ahead
 from coverset.images.slides import pixels
 from coverset.images.slides.grid import require_scale
 from coverset.images.slides.reader import open_reader
 from coverset.images.slides.survey import read_tiles, survey_slide
 from coverset.model.bundle import Bundle
 from coverset.model.pipeline import Pipeline
+from coverset.model.runner import GROUP_SIZE
 from coverset.service.catalog import bundle_path
 from coverset.service.settings import Settings
 
@@ -106,7 +106,7 @@ def rates_apart(bundle: Bundle, engine: str, slide: Path) -> tuple[float, float]
         reading = len(survey.cells) / (time.perf_counter() - started)
     runner = Pipeline(bundle).runner(engine)
     started = time.perf_counter()
-    deque(map_ahead(partial(runner.logits, bulk=True), sample, runner.appetite), maxlen=0)
+    deque(map_ahead(runner.read, in_groups(sample, GROUP_SIZE), runner.groups_in_flight), maxlen=0)
     return reading, len(sample) / (time.perf_counter() - started)
 
 

@@ -20,23 +20,23 @@ def test_waiting_items_run_together_and_bulk_ones_last():
 
     batcher = Batcher(run, size=2)
     with ThreadPoolExecutor(5) as pool:
-        results = [pool.submit(batcher, "first")]
+        results = [pool.submit(batcher, ["first"])]
         wait_until(lambda: batches)
         for count, item in enumerate(["bulk 1", "bulk 2", "single 1", "single 2"], 1):
-            results.append(pool.submit(batcher, item, bulk="bulk" in item))
+            results.append(pool.submit(batcher, [item], bulk="bulk" in item))
             wait_until(lambda count=count: len(batcher._waiting) == count)
         released.set()
 
     assert batches == [["first"], ["single 1", "single 2"], ["bulk 1", "bulk 2"]]
-    assert [result.result() for result in results] == ["FIRST", "BULK 1", "BULK 2", "SINGLE 1", "SINGLE 2"]
+    assert [result.result()[0] for result in results] == ["FIRST", "BULK 1", "BULK 2", "SINGLE 1", "SINGLE 2"]
 
 
 def test_a_failure_reaches_its_caller_and_no_later_one():
     batcher = Batcher(lambda items: [1 / item for item in items], size=4)
 
     with pytest.raises(ZeroDivisionError):
-        batcher(0)
-    assert batcher(2) == 0.5
+        batcher([0])
+    assert batcher([2, 4]) == [0.5, 0.25]
 
 
 @pytest.mark.parametrize(

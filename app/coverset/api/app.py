@@ -5,15 +5,18 @@ from contextlib import asynccontextmanager
 from functools import cache
 from typing import Any
 
-from anyio import CapacityLimiter
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
 from coverset import __version__, console
 from coverset.api import problems
+from coverset.api.grouping import Grouped
 from coverset.api.observing import Observing
 from coverset.api.routes import calibrations, health, jobs, models, predictions, record, slides
+from coverset.cores import core_count
+from coverset.model.runner import GROUP_SIZE
 from coverset.service.hub import Service
+from coverset.service.predicting import attempt
 
 
 def create_app(service: Service | None) -> FastAPI:
@@ -22,8 +25,12 @@ def create_app(service: Service | None) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
         assert service is not None
-        # Predictions get threads of their own, so that a flood of them leaves the other routes theirs.
-        yield {"service": service, "image_threads": CapacityLimiter(service.settings.max_queued_images)}
+        yield {
+            "service": service,
+            "settle": Grouped(lambda steps: [*map(attempt, steps)], size=32, threads=2),
+            # One more than the cores, so that none idles while a group waits for the disk.
+            "predict": Grouped(service.predictions.predict, GROUP_SIZE, threads=core_count() + 1),
+        }
 
     app = FastAPIOffline(
         title="Coverset",

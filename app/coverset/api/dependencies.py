@@ -46,12 +46,16 @@ def _model(service: TheService, caller: AnyCaller, model: ModelName) -> ServedMo
     return service.models.get(model)
 
 
-def _order(
+async def _order(
     request: Request, credentials: Credentials, model: ModelName, options: Annotated[PredictionOptions, Query()]
 ) -> Order:
-    # Called directly, since each nested dependency would cost the busiest route another change of thread.
-    caller = identify(request, credentials)
-    return Order.of(request.state.service.models.get(model), options, caller)
+    def settle() -> Order:
+        caller = identify(request, credentials)
+        return Order.of(request.state.service.models.get(model), options, caller)
+
+    # One step, since each nested dependency would cost the busiest route another change of thread.
+    order: Order = await request.state.settle(settle)
+    return order
 
 
 async def _image_place(service: TheService) -> AsyncIterator[None]:

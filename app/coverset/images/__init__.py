@@ -1,6 +1,6 @@
 """From the files that labs bring to pixels, labels and patients."""
 
-from coverset.images.ahead import map_ahead
+from coverset.images.ahead import in_groups, map_ahead
 from coverset.images.archives import is_archive, open_files
 from coverset.images.decoding import decode, prepare
 from coverset.images.files import File, image_files
@@ -31,6 +31,7 @@ __all__ = [
     "draw",
     "find_header",
     "image_files",
+    "in_groups",
     "is_archive",
     "map_ahead",
     "name_key",

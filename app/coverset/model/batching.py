@@ -17,10 +17,9 @@ _BULK_HANDICAP = 257
 class _Call(Generic[Item, Result]):
     """Its thread sleeps on `done` until it has an outcome, or a batch to lead."""
 
-    result: Result
-
-    def __init__(self, item: Item) -> None:
-        self.item = item
+    def __init__(self, items: list[Item]) -> None:
+        self.items = items
+        self.results: list[Result] = []
         self.error: BaseException | None = None
         self.batch: list[_Call[Item, Result]] = []
         self.done = threading.Lock()
@@ -28,9 +27,9 @@ class _Call(Generic[Item, Result]):
 
 
 class Batcher(Generic[Item, Result]):
-    """Never waits for a batch to fill, and has no threads: a batch runs on that of its first item's caller.
+    """Never waits for a batch to fill, and has no threads: a batch runs on that of its first caller.
 
-    Each caller blocks on its item, so the queue is bounded by the callers that the service admits.
+    Each caller blocks on its items, so the queue is bounded by the callers that the service admits.
     Bulk items yield to the others.
     """
 
@@ -42,8 +41,11 @@ class Batcher(Generic[Item, Result]):
         self._arrivals = itertools.count()
         self._lock = threading.Lock()
 
-    def __call__(self, item: Item, *, bulk: bool = False) -> Result:
-        call: _Call[Item, Result] = _Call(item)
+    def __call__(self, items: list[Item], *, bulk: bool = False) -> list[Result]:
+        """These items, no more than a batch holds, stay together."""
+        if not items:
+            return []
+        call: _Call[Item, Result] = _Call(items)
         with self._lock:
             heapq.heappush(self._waiting, (2 * next(self._arrivals) + bulk * _BULK_HANDICAP, call))
             self._start_next()
@@ -52,20 +54,23 @@ class Batcher(Generic[Item, Result]):
             self._lead(call)
         if call.error:
             raise call.error
-        return call.result
+        return call.results
 
     def _start_next(self) -> None:
         if self._free and self._waiting:
             self._free -= 1
-            batch = [heapq.heappop(self._waiting)[1] for _ in range(min(self._size, len(self._waiting)))]
+            batch, room = [], self._size
+            while self._waiting and (room := room - len(self._waiting[0][1].items)) >= 0:
+                batch.append(heapq.heappop(self._waiting)[1])
             batch[0].batch = batch
             batch[0].done.release()
 
     def _lead(self, leader: _Call[Item, Result]) -> None:
         batch, leader.batch = leader.batch, []
         try:
-            for call, result in zip(batch, self._run([call.item for call in batch]), strict=True):
-                call.result = result
+            results = iter(self._run([item for call in batch for item in call.items]))
+            for call in batch:
+                call.results = [next(results) for _ in call.items]
         except BaseException as error:
             for call in batch:
                 call.error = error

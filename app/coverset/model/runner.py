@@ -1,15 +1,19 @@
 """An engine behind a batcher, such that no image's output depends on what shares its batch."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from coverset.errors import ModelFailure
-from coverset.images import Pixels, Preprocessing
+from coverset.images import Pixels, Preprocessing, in_groups
 from coverset.model.batching import Batcher
 from coverset.model.engine import Engine, Floats, Logits
 from coverset.model.scope import Scope
+
+# How many images one thread takes through each stage together.
+GROUP_SIZE = 8
 
 
 class Reading(NamedTuple):
@@ -33,17 +37,37 @@ class Runner:
         self._failed = False
 
     @property
-    def appetite(self) -> int:
-        """How many images must be in flight to keep the engine busy."""
-        return self._sizes[-1] * (self._engine.streams + 1)
+    def groups_in_flight(self) -> int:
+        """How many callers, each with a group of images, keep the engine busy."""
+        return math.ceil(self._sizes[-1] / GROUP_SIZE) * (self._engine.streams + 1)
 
     def logits(self, pixels: Pixels) -> Logits:
-        return self.read(pixels).logits
+        return self.read([pixels])[0].logits
 
-    def read(self, pixels: Pixels, *, bulk: bool = False) -> Reading:
-        logits, embedding = self._batcher(pixels, bulk=bulk)
+    def read(self, images: Sequence[Pixels], *, bulk: bool = False) -> list[Reading]:
+        """Fails if any image does."""
+        readings = []
+        for reading in self.read_each(images, bulk=bulk):
+            if isinstance(reading, ModelFailure):
+                raise reading
+            readings.append(reading)
+        return readings
+
+    def read_each(self, images: Sequence[Pixels], *, bulk: bool = False) -> list[Reading | ModelFailure]:
+        outputs: list[tuple[Logits, Floats] | ModelFailure] = []
+        for part in in_groups(images, self._sizes[-1]):
+            try:
+                outputs += self._batcher(part, bulk=bulk)
+            except ModelFailure as error:
+                outputs += [error] * len(part)
+        return [
+            output if isinstance(output, ModelFailure) else self._reading(pixels, *output)
+            for pixels, output in zip(images, outputs, strict=True)
+        ]
+
+    def _reading(self, pixels: Pixels, logits: Logits, embedding: Floats) -> Reading | ModelFailure:
         if not np.isfinite(logits).all():
-            raise ModelFailure("The model's output is not a number, so there is no set. Check the bundle's weights.")
+            return ModelFailure("The model's output is not a number, so there is no set. Check the bundle's weights.")
         return Reading(logits, self._scope.distances(embedding, pixels) if self._scope else np.zeros_like(logits))
 
     def is_healthy(self) -> bool:

@@ -3,16 +3,29 @@
 import secrets
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import groupby, islice
+from functools import partial
+from itertools import chain, groupby
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 from coverset.cores import core_count
 from coverset.errors import InvalidInput, ModelFailure, TooLarge
-from coverset.images import File, Limits, image_files, is_archive, map_ahead, open_files, prepare
+from coverset.images import (
+    File,
+    Limits,
+    PreparedImage,
+    image_files,
+    in_groups,
+    is_archive,
+    map_ahead,
+    open_files,
+    prepare,
+)
 from coverset.model.batching import Batcher
+from coverset.model.runner import GROUP_SIZE, Reading
 from coverset.service.answers import BatchItem, ClassAnswer, Prediction
 from coverset.service.metrics import Metrics
 from coverset.service.options import Subject
@@ -23,9 +36,17 @@ from coverset.store.home import Store
 from coverset.store.tables import now
 from coverset.store.uploads import Upload
 
+Result = TypeVar("Result")
+
 _DECODERS = min(core_count(), 16)
 _RECORDED_TOGETHER = 64
 _OUT_OF_SCOPE = "This image is unlike those that the model knows, so don't rely on its set. A person should look at it."
+
+
+class Question(NamedTuple):
+    order: Order
+    file: File
+    subject: Subject
 
 
 @dataclass(frozen=True)
@@ -37,6 +58,14 @@ class _Answered:
     observation: monitoring.Observation | None
 
 
+def attempt(work: Callable[[], Result]) -> Result | Exception:
+    """In a group, one item's error must reach that item alone."""
+    try:
+        return work()
+    except Exception as error:
+        return error
+
+
 class Predictions:
     def __init__(self, store: Store, limits: Limits, metrics: Metrics) -> None:
         self._store = store
@@ -46,31 +75,35 @@ class Predictions:
         self._decoders = {bulk: threading.Semaphore(_DECODERS) for bulk in (False, True)}
         self._record = Batcher(self._commit, size=256)
 
-    def predict(self, order: Order, file: File, subject: Subject) -> Prediction:
-        answered = self._answer(order, file, subject, bulk=False)
-        self._record(answered)
-        return answered.prediction
+    def predict(self, questions: list[Question]) -> list[Prediction | Exception]:
+        """Answer separate requests that happen to be waiting together."""
+        answers = self._answer(questions, bulk=False)
+        failure = attempt(lambda: self._record([each for each in answers if isinstance(each, _Answered)]))
+        return [
+            each if isinstance(each, Exception) else failure if isinstance(failure, Exception) else each.prediction
+            for each in answers
+        ]
 
     def predict_each(self, order: Order, files: Iterable[File], subject: Subject) -> Iterator[BatchItem]:
         """Answer in order. A file that fails harms no other."""
 
-        def answer(file: File) -> tuple[BatchItem, _Answered | None]:
-            try:
-                answered = self._answer(order, file, subject, bulk=True)
-            except (InvalidInput, TooLarge, ModelFailure) as error:
-                return BatchItem(filename=file.name, error=problem_from(error)), None
-            return BatchItem(filename=file.name, prediction=answered.prediction), answered
+        def answer(group: list[File]) -> list[tuple[File, _Answered | Exception]]:
+            return list(
+                zip(group, self._answer([Question(order, file, subject) for file in group], bulk=True), strict=True)
+            )
 
         drawn: list[_Answered] = []
-        with closing(map_ahead(answer, files, max(order.calibration.runner.appetite, _DECODERS))) as results:
-            while group := list(islice(results, _RECORDED_TOGETHER)):
-                answers = [answered for _, answered in group if answered]
+        workers = max(order.calibration.runner.groups_in_flight, _DECODERS)
+        with closing(map_ahead(answer, in_groups(files, GROUP_SIZE), workers)) as results:
+            for group in in_groups(chain.from_iterable(results), _RECORDED_TOGETHER):
+                items = [_batch_item(file, result) for file, result in group]
+                answers = [result for _, result in group if isinstance(result, _Answered)]
                 if subject.patient or subject.reference:
                     # One patient's first image may be the tissue's corner. The least hash picks one at random.
                     drawn = sorted([*drawn, *answers], key=lambda answered: answered.entry["image_hash"])[:1]
                     answers = [replace(answered, observation=None) for answered in answers]
-                self._commit(answers)
-                yield from (item for item, _ in group)
+                self._record(answers)
+                yield from items
         if observations := [answered.observation for answered in drawn if answered.observation]:
             with self._store.database.write() as connection:
                 monitoring.observe(connection, observations)
@@ -100,11 +133,26 @@ class Predictions:
                 raise InvalidInput("The folder or archive holds no images. Check that it is the right one.")
             yield from self.predict_each(order, images, subject)
 
-    def _answer(self, order: Order, file: File, subject: Subject, *, bulk: bool) -> _Answered:
+    def _answer(self, questions: list[Question], *, bulk: bool) -> list[_Answered | Exception]:
+        """Stage by stage, which keeps each stage's code in the processor's caches."""
         with self._decoders[bulk]:
-            image = prepare(file.read_within(self._limits), order.model.bundle.config.preprocessing, self._limits)
+            images = [attempt(partial(self._prepare, question)) for question in questions]
+        results: dict[int, _Answered | Exception] = {n: e for n, e in enumerate(images) if isinstance(e, Exception)}
+        decoded = [(n, image) for n, image in enumerate(images) if isinstance(image, PreparedImage)]
+        for runner, run in groupby(decoded, lambda pair: questions[pair[0]].order.calibration.runner):
+            pairs = list(run)
+            readings = runner.read_each([image.pixels for _, image in pairs], bulk=bulk)
+            for (n, image), reading in zip(pairs, readings, strict=True):
+                results[n] = reading if isinstance(reading, Exception) else self._judge(questions[n], image, reading)
+        return [results[n] for n in range(len(questions))]
+
+    def _prepare(self, question: Question) -> PreparedImage:
+        content = question.file.read_within(self._limits)
+        return prepare(content, question.order.model.bundle.config.preprocessing, self._limits)
+
+    def _judge(self, question: Question, image: PreparedImage, reading: Reading) -> _Answered:
+        order, _, subject = question
         calibration, image_hash = order.calibration, image.digest.hex()
-        reading = calibration.runner.read(image.pixels, bulk=bulk)
         verdicts = order.verdicts([reading], [image.digest])
         prediction = _describe(order, verdicts)
         patient = self._store.subject_hash("patient", subject.patient)
@@ -128,10 +176,9 @@ class Predictions:
 
     def _commit(self, group: list[_Answered]) -> list[None]:
         # Answers that are ready together share one wait for the disk.
-        if group:
-            with self._store.database.write() as connection:
-                predictions.add(connection, [each.entry for each in group])
-                monitoring.observe(connection, [each.observation for each in group if each.observation])
+        with self._store.database.write() as connection:
+            predictions.add(connection, [each.entry for each in group])
+            monitoring.observe(connection, [each.observation for each in group if each.observation])
         for prediction in (each.prediction for each in group):
             self._metrics.set_size.labels(prediction.model).observe(len(prediction.prediction_set))
             self._metrics.decisions.labels(prediction.model, prediction.decision).inc()
@@ -157,3 +204,11 @@ def _describe(order: Order, verdicts: Verdicts) -> Prediction:
         alarms=order.alarms,
         notes=[_OUT_OF_SCOPE, *notes] if sets.decisions[0] == "out_of_scope" else notes,
     )
+
+
+def _batch_item(file: File, result: _Answered | Exception) -> BatchItem:
+    if isinstance(result, _Answered):
+        return BatchItem(filename=file.name, prediction=result.prediction)
+    if isinstance(result, InvalidInput | TooLarge | ModelFailure):
+        return BatchItem(filename=file.name, error=problem_from(result))
+    raise result

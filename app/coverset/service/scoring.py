@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,7 @@ from coverset.images import (
     LabelledSet,
     Limits,
     PreparedImage,
+    in_groups,
     map_ahead,
     open_labelled,
 )
@@ -27,6 +29,7 @@ from coverset.model.engine import Logits
 from coverset.model.evidence import EngineOutputs, Evidence, uniform
 from coverset.model.loading import Loading
 from coverset.model.pipeline import Pipeline
+from coverset.model.runner import GROUP_SIZE
 from coverset.model.seen import Seen
 from coverset.service.catalog import bundle_path
 from coverset.service.options import Unit
@@ -71,12 +74,12 @@ def score(
             return "The model was trained or validated on this patient."
         return None
 
-    def run(item: tuple[LabelledImage, PreparedImage]) -> tuple[bytes, LabelledImage, Logits]:
-        image, prepared = item
-        return prepared.digest, image, np.array([runner.read(prepared.pixels, bulk=True) for runner in runners])
+    def run(group: list[tuple[LabelledImage, PreparedImage]]) -> list[tuple[bytes, LabelledImage, Logits]]:
+        readings = np.stack([runner.read([each.pixels for _, each in group], bulk=True) for runner in runners], axis=1)
+        return [(prepared.digest, image, each) for (image, prepared), each in zip(group, readings, strict=True)]
 
     scan = LabelledScan(labelled, bundle.config.preprocessing, limits, refuse, progress, workers=min(core_count(), 8))
-    rows = map_ahead(run, scan, max(runner.appetite for runner in runners))
+    rows = chain.from_iterable(map_ahead(run, in_groups(scan, GROUP_SIZE), runners[0].groups_in_flight))
     # Sorted by their pixels' hashes, the same images give the same evidence however they were laid out.
     digests, images, readings = zip(*sorted(rows, key=lambda row: row[0]), strict=True)
 

@@ -16,6 +16,7 @@ from coverset.api.problems import responses
 from coverset.service.answers import Batch, Prediction
 from coverset.service.exports import batch_json
 from coverset.service.options import Subject
+from coverset.service.predicting import Question
 from coverset.store.uploads import ImageUpload
 
 router = APIRouter(tags=["predictions"])
@@ -42,8 +43,8 @@ async def predict(request: Request, service: TheService, order: TheOrder) -> Pre
     """The set of diagnoses for one image. It is recorded before it is answered."""
     with closing(ImageUpload(service.store.uploads)) as upload:
         subject = await _IMAGE_FORM.receive(request, service, upload)
-        threads = request.state.image_threads
-        return await to_thread.run_sync(service.predictions.predict, order, upload.file(), subject, limiter=threads)
+        prediction: Prediction = await request.state.predict(Question(order, upload.file(), subject))
+    return prediction
 
 
 @router.post(

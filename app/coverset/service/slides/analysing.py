@@ -2,18 +2,18 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 
-from coverset.images import Limits, PreparedImage, map_ahead
+from coverset.images import Limits, PreparedImage, in_groups, map_ahead
 from coverset.images.slides.grid import require_scale
 from coverset.images.slides.locating import main_file
 from coverset.images.slides.pixels import Source
 from coverset.images.slides.reader import Reader, open_reader
 from coverset.images.slides.survey import Survey, read_tiles, survey_slide
-from coverset.model.runner import Reading
+from coverset.model.runner import GROUP_SIZE, Reading
 from coverset.service.answers import SlideSummary
 from coverset.service.orders import Order
 from coverset.service.slides.pictures import draw_pictures
@@ -58,13 +58,15 @@ def _answer_missing(order: Order, reader: Reader, source: Source, survey: Survey
     runner, cells = order.calibration.runner, np.concatenate(list(missing.values()))
     total, done = len(survey.cells), len(survey.cells) - len(cells)
 
-    def run(tile: PreparedImage) -> tuple[Reading, bytes]:
-        return runner.read(tile.pixels, bulk=True), tile.digest
+    def run(group: list[PreparedImage]) -> list[tuple[Reading, bytes]]:
+        readings = runner.read([tile.pixels for tile in group], bulk=True)
+        return [(reading, tile.digest) for reading, tile in zip(readings, group, strict=True)]
 
     with (
         closing(read_tiles(reader, source, survey.grid, cells, order.model.bundle.config.preprocessing)) as tiles,
-        closing(map_ahead(run, tiles, runner.appetite)) as outputs,
+        closing(map_ahead(run, in_groups(tiles, GROUP_SIZE), runner.groups_in_flight)) as groups,
     ):
+        outputs = chain.from_iterable(groups)
         for start, part in missing.items():
             readings, digests = [], []
             for reading, digest in islice(outputs, len(part)):
