@@ -1,11 +1,10 @@
 # Any Debian-like image with Python 3.11 or later and its venv module will do.
 ARG BASE_IMAGE=python:3.11-slim-bookworm
-# cpu or cuda.
-ARG VARIANT=cpu
 
 FROM ${BASE_IMAGE} AS build
-ARG VARIANT
-# An index to take torch from, such as PyTorch's own for CPUs, which leaves out several GB of CUDA libraries.
+# cpu or cuda.
+ARG VARIANT=cpu
+# For the CPU variant, an index to take torch from, such as PyTorch's own, which leaves out several GB of CUDA.
 ARG TORCH_INDEX=""
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_CONSTRAINT=/source/constraints.txt PATH=/opt/coverset/bin:$PATH
 WORKDIR /source
@@ -13,6 +12,7 @@ COPY constraints.txt ./
 # The constraints file pins every version. Triton serves only torch.compile on a GPU.
 # hadolint ignore=DL3013
 RUN python3 -m venv /opt/coverset \
+    && if [ "$VARIANT" != cpu ]; then TORCH_INDEX=""; fi \
     && pip install ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch torchvision
 COPY pyproject.toml README.md LICENSE NOTICE ./
 COPY app app
@@ -21,14 +21,9 @@ COPY models models
 RUN pip install ".[postgres]" \
     && if [ "$VARIANT" = cpu ]; then pip uninstall --yes triton; fi
 
-FROM ${BASE_IMAGE} AS cpu
-
-FROM ${BASE_IMAGE} AS cuda
-# torch's wheels bring the CUDA libraries, and the NVIDIA runtime mounts the driver.
-ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
-
-# hadolint ignore=DL3006
-FROM ${VARIANT}
+FROM ${BASE_IMAGE}
+# For the CUDA variant: torch's wheels bring the libraries, and the NVIDIA runtime mounts the driver.
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp coverset \
     && install --directory --owner coverset --group coverset /data/calibration_store /data/models
 COPY --from=build /opt/coverset /opt/coverset

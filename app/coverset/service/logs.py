@@ -1,5 +1,6 @@
 """One JSON object a line, on standard error, holding nothing that users sent."""
 
+import io
 import logging
 import sys
 import traceback
@@ -21,10 +22,10 @@ def configure_logs(level: str) -> None:
     structlog.configure(
         [*processors, render],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=lambda *_: _Lines(),
+        logger_factory=structlog.WriteLoggerFactory(_Stderr()),
         cache_logger_on_first_use=True,
     )
-    handler = logging.StreamHandler()
+    handler = logging.StreamHandler(_Stderr())
     remove_meta = structlog.stdlib.ProcessorFormatter.remove_processors_meta
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(None, [remove_meta, render], processors))
     for name in ("coverset", "uvicorn", "huey"):
@@ -35,13 +36,12 @@ def configure_logs(level: str) -> None:
     logging.captureWarnings(True)
 
 
-class _Lines:
-    def _write(self, line: str) -> None:
+class _Stderr(io.StringIO):
+    def write(self, text: str) -> int:
         # A log on a full disk must not fail requests.
         with suppress(OSError):
-            sys.stderr.write(line + "\n")
-
-    debug = info = warning = error = _write
+            sys.stderr.write(text)
+        return len(text)
 
 
 def _describe_error(logger: object, method: str, event: EventDict) -> EventDict:
