@@ -16,7 +16,8 @@ from coverset_client.models import CalibrationForm, Job, PredictForm, Prediction
 from coverset_client.types import File
 
 address, model, archive, image = sys.argv[1:]
-client = AuthenticatedClient(address, token=os.environ["COVERSET_KEY"], raise_on_unexpected_status=True)
+key = os.environ.get("COVERSET_KEY", "none")  # A service without keys ignores it.
+client = AuthenticatedClient(address, token=key, raise_on_unexpected_status=True)
 
 with Path(archive).open("rb") as file:
     job = calibrate.sync(model, client=client, body=CalibrationForm(archive=File(file, "labelled.zip")))

@@ -160,3 +160,13 @@ def test_a_table_without_patients_takes_them_from_the_folders(client):
     table = "file,label\n" + "".join(f"{name},{name.split('/')[0]}\n" for name in files)
 
     assert client.calibrate(files | {"labels.csv": table})["patients"] == 20
+
+
+def test_calibrating_by_image_admits_it_when_patients_repeat(client):
+    assert not any(guarantees(client.calibrate(by_image(), unit="image"), "approximate"))
+
+    client.calibrate(unit="image", activate="true")
+
+    answer = client.predict().json()
+    assert all(guarantees(answer, "approximate"))
+    assert "60 images come from 20 patients" in answer["notes"][0]

@@ -103,3 +103,11 @@ def test_a_backup_restores_calibrations_and_the_record(calibrated, run, home, se
     restored = serve(store=shutil.copytree(home / "backup", home / "restored"), database_url=None)
     assert restored.get(f"/v1/predictions/{answer['id']}").status_code == 200
     assert without_id(restored.predict().json()) == without_id(answer)
+
+
+def test_activate_lists_calibrations_and_takes_the_start_of_an_id(run, cells):
+    first, _ = (json.loads(run("calibrate", cells, "-m", "tiny", "--json")[1])["id"] for _ in range(2))
+
+    assert first in run("activate", "-m", "tiny")[1]
+    assert run("activate", "none", "-m", "tiny")[0] == 1
+    assert f"{first} is active" in run("activate", first[:8], "-m", "tiny")[1]

@@ -48,8 +48,8 @@ def test_a_rare_and_scattered_class_is_flagged_no_more_than_a_common_one():
 
     tests = [OutlierTest(random.exponential(spreads[labels]), labels, None, [0, 0]) for _ in range(100)]
 
-    assert 0.007 < np.mean([test.flags(new).mean() for test in tests]) < 0.013
-    assert np.array_equal(tests[0].flags(new), tests[0].p_values(new) <= 0.01)
+    assert 0.011 < np.mean([test.flags(new).mean() for test in tests]) < 0.019
+    assert np.array_equal(tests[0].flags(new), tests[0].p_values(new) <= 0.015)
 
 
 def test_with_too_few_patients_the_validation_limit_applies():

@@ -8,6 +8,7 @@ import typer
 from coverset.cli.arguments import ALLOW_EMPTY, AsJson, Confidence, Coverage, ModelName
 from coverset.cli.output import print_table, progress_bar, say
 from coverset.conformal import Method, Score
+from coverset.errors import NotFound
 
 if TYPE_CHECKING:
     from coverset.service.answers import Calibration
@@ -72,7 +73,7 @@ def _show(calibration: "Calibration") -> None:
             (
                 each.label,
                 f"{each.guarantee.coverage:.1%}" if each.guarantee.guaranteed else "no guarantee",
-                f"{each.guarantee.lower_bound:.1%}",
+                f"{each.guarantee.lower_bound // 0.001 / 1000:.1%}",
                 each.guarantee.patients,
                 each.guarantee.images,
                 "always included" if each.guarantee.always_included else f"{each.threshold or 0:.4g}",
@@ -83,13 +84,23 @@ def _show(calibration: "Calibration") -> None:
     for note in [*calibration.notes, *calibration.held_back]:
         say(note)
     if calibration.held_back:
-        say(f"To use it all the same: coverset activate {calibration.id} --model {calibration.model}")
+        say(f"That is: coverset activate {calibration.id} --model {calibration.model}")
 
 
-def activate(id: Annotated[str, typer.Argument(help="The calibration's id.")], model: ModelName) -> None:
+def activate(
+    model: ModelName,
+    id: Annotated[str, typer.Argument(help="A calibration's id, or its start. Without it, a list.")] = "",
+) -> None:
     """Answer from a stored calibration from now on. Activating an older one is the rollback."""
     from coverset.service.access import OWNER
     from coverset.service.hub import open_service
 
     with open_service(existing=True) as service:
-        _show(service.calibrations.activate(service.models.get(model), id, OWNER))
+        served = service.models.get(model)
+        stored = service.calibrations.newest_first(served)
+        if id and len(matches := [each.id for each in stored if each.id.startswith(id)]) == 1:
+            return _show(service.calibrations.activate(served, matches[0], OWNER))
+    rows = ((each.id, f"{each.created_at:%Y-%m-%d %H:%M}", each.source, each.unit, each.active) for each in stored)
+    print_table(["id", "made (UTC)", "source", "unit", "active"], rows)
+    if id:
+        raise NotFound("No one calibration's id starts like that. Choose one of these.")

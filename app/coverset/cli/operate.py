@@ -30,7 +30,8 @@ def backup(folder: Annotated[Path, typer.Argument(file_okay=False, help="A new o
 
     with open_service(existing=True) as service:
         service.back_up(folder)
-    say(f"Backed up to {folder}. To restore, stop the service and make a copy of that folder its COVERSET_STORE.")
+    say(f"Backed up to {folder}, without the models: copy {service.settings.models} too.")
+    say("To restore, stop the service and make a copy of the backup its COVERSET_STORE.")
 
 
 def openapi() -> None:

@@ -74,7 +74,7 @@ def _row(item: "BatchItem") -> list[object]:
     if item.prediction is None:
         return [item.filename, "error", item.error and item.error.detail]
     labels = (
-        f"{each.label} ({'forced' if each.added or each.guarantee.always_included else f'{each.probability:.3f}'})"
+        f"{each.label} ({each.probability:.3f}{', forced' if each.added or each.guarantee.always_included else ''})"
         for each in item.prediction.classes
         if each.in_set
     )

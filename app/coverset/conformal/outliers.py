@@ -9,7 +9,7 @@ from coverset.conformal.arrays import Flags, Floats, Indices
 from coverset.conformal.ranking import Ranking, widen_ties
 
 # The most that any one class's images are flagged, on average over its patients.
-FALSE_FLAG_RATE = Fraction(1, 100)
+FALSE_FLAG_RATE = Fraction(15, 1000)
 
 
 class OutlierTest:

@@ -22,8 +22,9 @@ def to_terminal(evaluation: Evaluation) -> RenderableType:
     for level in levels(evaluation):
         for start in range(0, len(level.results), METHODS_ACROSS):
             parts.append(_table(level, slice(start, start + METHODS_ACROSS)))
+    highest = percent_asked(max(each.asked for result in evaluation.results for each in result.classes))
     parts += [
-        _text(f"{each.label} needs {each.patients_needed:,} more {evaluation.unit}s for the highest coverage asked.")
+        _text(f"{each.label} needs {each.patients_needed:,} more {evaluation.unit}s for {highest} coverage.")
         for each in evaluation.classes
         if each.patients_needed
     ]

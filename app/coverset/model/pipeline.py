@@ -16,7 +16,7 @@ from coverset.model.runner import Runner
 from coverset.model.tuning import Tuning
 
 # The most that a control's logit may differ from the stored one. benchmarks/numerics.py measures what that admits.
-TOLERANCE = 1e-3
+TOLERANCE = 2e-4
 
 
 class Pipeline:

@@ -1,12 +1,14 @@
 """A compact summary of the images that a model knows, and an image's distance from it."""
 
 import hashlib
+import io
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image, ImageFilter
 
 from coverset.images import Pixels
 from coverset.model.engine import Floats
@@ -28,6 +30,20 @@ def appearance(pixels: Pixels) -> Floats:
     changes = [planes - means[:, None], *(planes[:, rows * n :] - planes[:, : -rows * n] for n in _GRAIN_STEPS)]
     sizes = np.concatenate([np.abs(change, out=change).sum(axis=1) for change in changes]) / planes.shape[1]
     return np.concatenate([means / 32, np.log(sizes + 0.1)])
+
+
+def varied_appearance(pixels: Pixels, turn: int) -> Floats:
+    """As it is, recompressed, softer or sharper, in turn.
+
+    Training images often share one resizing and encoding, and a summary of them alone would find any other strange.
+    """
+    image = Image.fromarray(pixels)
+    if turn % 4 == 1:
+        image.save(encoded := io.BytesIO(), "JPEG", quality=85)
+        image = Image.open(encoded)
+    elif turn % 4:
+        image = image.filter(ImageFilter.GaussianBlur(0.6) if turn % 4 == 2 else ImageFilter.UnsharpMask(1, 150, 0))
+    return appearance(np.asarray(image))
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from coverset.model.cpu.planning import measure_ranges, token_schedules
 from coverset.model.cpu.vit import is_plain_vit, read_vit
 from coverset.model.engine import Engine, Floats, Logits
 from coverset.model.engines import engine_loaders, is_exact
-from coverset.model.scope import Labels, Sample, Scope, appearance
+from coverset.model.scope import Labels, Sample, Scope, varied_appearance
 from coverset.model.seen import Seen
 from coverset.model.tuning import Tuning
 
@@ -106,7 +106,10 @@ def _run(engine: Engine, images: Images, stage: str, progress: OnStage) -> tuple
 
 
 def _sample(embeddings: list[Floats], images: Images) -> Sample:
-    looks, engines = [appearance(images.pixels[row]) for row in images.rows], len(embeddings)
+    looks, engines = (
+        [varied_appearance(images.pixels[row], turn) for turn, row in enumerate(images.rows)],
+        len(embeddings),
+    )
     return Sample(np.concatenate(embeddings), np.stack(looks * engines), np.tile(images.labels[images.rows], engines))
 
 

@@ -18,7 +18,7 @@ JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 class Guarantee(BaseModel):
     coverage: float = Field(description="The share of this class's images whose set should hold it.", examples=[0.95])
     guaranteed: bool = Field(description="Whether the method promises that coverage for this class.")
-    approximate: bool = Field(description="The calibration data chose the classes that count, so it is not exact.")
+    approximate: bool = Field(description="The promise is not exact, for a reason that the notes give.")
     lower_bound: float = Field(description="A 95% lower bound on this calibration's coverage.", examples=[0.88])
     patients: int = Field(description="Calibration patients with this class. By image, each image counts as one.")
     images: int
@@ -111,6 +111,10 @@ class CalibrationSummary(BaseModel):
     classes: list[ClassThreshold]
     notes: list[str]
     held_back: list[str] = Field([], description="Why it was not activated when it was made.")
+
+    @property
+    def patients_repeat(self) -> bool:
+        return self.unit == "image" and (self.patients or self.images) < self.images
 
 
 class Activation(BaseModel):

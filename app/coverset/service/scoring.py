@@ -46,6 +46,8 @@ class Scored:
     evidence: Evidence
     duplicates: int
     notes: list[str]
+    # How many patients the ids showed, whatever the unit.
+    patients: int | None = None
 
 
 def resolve_unit(has_patients: bool, asked: Unit | None) -> Unit:
@@ -103,7 +105,7 @@ def score(
     notes = [*labelled.notes, *_overlap_notes(seen, labelled)]
     if scope is None:
         notes.append("The model can't flag images that are unlike its own. Run `coverset tune`, then calibrate again.")
-    return Scored(evidence, scan.duplicates, notes)
+    return Scored(evidence, scan.duplicates, notes, len(numbers) if labelled.has_patients else None)
 
 
 def _overlap_notes(seen: Seen | None, labelled: LabelledSet) -> list[str]:

@@ -79,7 +79,7 @@ class BoundCalibration:
         coverage = coverage_by_class(asked, self._classes, [each.guarantee.coverage for each in summary.classes])
         confidence = confidence or summary.confidence
         rule = self._fitted.rule(coverage, confidence)
-        classes = thresholds.describe(rule, self._classes)
+        classes = thresholds.describe(rule, self._classes, patients_repeat=summary.patients_repeat)
         used = CalibrationUsed(
             id=self.id,
             method=summary.method,
@@ -88,7 +88,7 @@ class BoundCalibration:
             confidence=confidence,
             source=self._source,
         )
-        notes = thresholds.caveats(classes, summary.unit, self._source)
+        notes = thresholds.caveats(classes, summary, self._source)
         return Terms(rule, summary.allow_empty if allow_empty is None else allow_empty, classes, used, notes)
 
 

@@ -33,46 +33,52 @@ def asked_coverage(options: CalibrationOptions, classes: Sequence[str]) -> tuple
     return coverage_by_class(options.coverage, classes, [DEFAULT_COVERAGE] * len(classes))
 
 
-def describe(rule: conformal.Rule, classes: Sequence[str]) -> list[ClassThreshold]:
-    return [
-        ClassThreshold(
-            label=label,
-            threshold=guarantee.threshold,
-            guarantee=Guarantee.model_validate(guarantee, from_attributes=True),
-        )
-        for label, guarantee in zip(classes, rule.guarantees, strict=True)
-    ]
+def describe(rule: conformal.Rule, classes: Sequence[str], *, patients_repeat: bool) -> list[ClassThreshold]:
+    """`patients_repeat` says that the unit is the image, though the ids showed several images of one patient."""
+    described = []
+    for label, each in zip(classes, rule.guarantees, strict=True):
+        guarantee = Guarantee.model_validate(each, from_attributes=True)
+        guarantee.approximate |= patients_repeat and each.guaranteed and not each.always_included
+        described.append(ClassThreshold(label=label, threshold=each.threshold, guarantee=guarantee))
+    return described
 
 
 def summarise(
     scored: Scored, engine: str, classes: Sequence[str], options: CalibrationOptions, source: Source = "uploaded"
 ) -> CalibrationSummary:
     evidence = scored.evidence
-    calibration = fit(evidence, evidence.outputs[engine].images, classes, options)
-    thresholds = describe(calibration.rule(asked_coverage(options, classes), options.confidence), classes)
-    unit = "image" if evidence.patients is None else "patient"
-    return CalibrationSummary(
+    summary = CalibrationSummary(
         **options.model_dump(include={"method", "score", "confidence", "exclude_hardest", "allow_empty"}),
-        unit=unit,
+        unit="image" if evidence.patients is None else "patient",
         guaranteed_classes=[classes[index] for index in guaranteed_indices(options, classes) or []],
         images=len(evidence.labels),
-        patients=None if evidence.patients is None else len(set(evidence.patients.tolist())),
+        patients=scored.patients if evidence.patients is None else len(set(evidence.patients.tolist())),
         duplicates=scored.duplicates,
         engine=engine,
-        classes=thresholds,
-        notes=[*caveats(thresholds, unit, source), *scored.notes],
+        classes=[],
+        notes=[],
     )
+    calibration = fit(evidence, evidence.outputs[engine].images, classes, options)
+    rule = calibration.rule(asked_coverage(options, classes), options.confidence)
+    summary.classes = describe(rule, classes, patients_repeat=summary.patients_repeat)
+    summary.notes = [*caveats(summary.classes, summary, source), *scored.notes]
+    return summary
 
 
-def caveats(thresholds: Sequence[ClassThreshold], unit: str, source: Source) -> list[str]:
-    notes = []
+def caveats(thresholds: Sequence[ClassThreshold], summary: CalibrationSummary, source: Source) -> list[str]:
+    notes, unit = [], summary.unit
     if source == "reference":
         notes.append("The reference calibration holds only for images like the model's own data. Calibrate on yours.")
-    if unit == "image":
+    if summary.patients_repeat:
+        notes.append(
+            f"Calibrated by image, though the {summary.images:,} images come from {summary.patients:,} patients. So "
+            "coverage on new patients may be lower than asked, and the lower bounds are too high."
+        )
+    elif unit == "image":
         notes.append("Calibrated by image, which assumes that no two images come from one patient.")
     if labels := [each.label for each in thresholds if not each.guarantee.guaranteed]:
         notes.append(f"This method gives no guarantee for: {', '.join(labels)}.")
-    if any(each.guarantee.approximate for each in thresholds):
+    if summary.exclude_hardest:
         notes.append("The guarantee is approximate, since the calibration data chose the classes that count.")
     for each in thresholds:
         if each.guarantee.always_included:
@@ -85,7 +91,7 @@ def caveats(thresholds: Sequence[ClassThreshold], unit: str, source: Source) -> 
 def weakenings(active: CalibrationSummary, new: CalibrationSummary) -> list[str]:
     """The ways in which a new calibration promises less than the active one."""
     reasons = []
-    if (active.unit, new.unit) == ("patient", "image"):
+    if by_image := (active.unit, new.unit) == ("patient", "image"):
         reasons.append("It is by image, and the active calibration is by patient.")
     for before, after in zip(active.classes, new.classes, strict=True):
         was, now = before.guarantee, after.guarantee
@@ -93,6 +99,6 @@ def weakenings(active: CalibrationSummary, new: CalibrationSummary) -> list[str]
             reasons.append(f"{after.label} would be in every set.")
         if was.guaranteed and not now.guaranteed:
             reasons.append(f"{after.label} would lose its guarantee.")
-        elif was.guaranteed and now.approximate and not was.approximate:
+        elif was.guaranteed and now.approximate and not was.approximate and not by_image:
             reasons.append(f"The guarantee for {after.label} would become approximate.")
-    return reasons
+    return reasons and [*reasons, "To use it all the same, activate it."]

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, replace
+from itertools import takewhile
 from pathlib import Path
 
 from coverset.training.progress import Outcome
@@ -26,8 +27,12 @@ def summary(outcome: Outcome) -> list[str]:
 def model_card(name: str, outcome: Outcome, recipe: Recipe) -> str:
     facts = "\n".join(f"- {line}" for line in summary(outcome))
     without_paths = replace(recipe, architectures=tuple(Path(source).name for source in recipe.architectures))
+    fields = asdict(without_paths)
+    if recipe.head_only:
+        # The fields from the epochs on are those of fine-tuning.
+        fields = dict(takewhile(lambda field: field[0] != "epochs", fields.items())) | {"seed": recipe.seed}
     return (
         f"# {name}\n\n{facts}\n\n"
         "Calibrate it on other patients than these. It supports a pathologist's decision and is not a certified "
-        f"medical device.\n\n## Recipe\n\n```json\n{json.dumps(asdict(without_paths), indent=2)}\n```\n"
+        f"medical device.\n\n## Recipe\n\n```json\n{json.dumps(fields, indent=2)}\n```\n"
     )

@@ -67,7 +67,9 @@ def train(
         runs = [contest.run(name, number, fold) for name in configs for number, fold in enumerate(folds)]
         chosen = _first_fold_of_best(runs)
         sizes = (len(folds[0].training), len(folds[0].validation), len(spare))
-        outcome = Outcome(configs[chosen.architecture], chosen, tuple(runs), sizes, _notes(labelled, examples, folds))
+        outcome = Outcome(
+            configs[chosen.architecture], chosen, tuple(runs), sizes, _notes(labelled, examples, folds, spare)
+        )
         if held_out is not None:
             write_archive(held_out, examples, spare)
         save_bundle(
@@ -135,7 +137,7 @@ def _seen(examples: Examples, held_out: Indices, with_patients: bool) -> Seen:
     return Seen.of((examples.digests[row] for row in rows), patients)
 
 
-def _notes(labelled: LabelledSet, examples: Examples, folds: list[Fold]) -> tuple[str, ...]:
+def _notes(labelled: LabelledSet, examples: Examples, folds: list[Fold], held_out: Indices) -> tuple[str, ...]:
     notes = list(labelled.notes)
     if copies := len(labelled.images) - len(examples.images):
         notes.append(f"Repeated images were counted once: {copies:,} left out.")
@@ -143,6 +145,12 @@ def _notes(labelled: LabelledSet, examples: Examples, folds: list[Fold]) -> tupl
         notes.append("There are no patient ids, so images were split at random and validation may flatter the model.")
     if not len(folds[0].validation):
         notes.append("Without validation images the model was not tuned. `coverset tune` makes it faster and safer.")
+    if len(held_out):
+        rows = (held_out[examples.labels[held_out] == label] for label in range(len(examples.classes)))
+        counts = (
+            f"{name} {len(set(examples.patients[own]))}" for name, own in zip(examples.classes, rows, strict=True)
+        )
+        notes.append(f"Held-out patients: {', '.join(counts)}. A class needs 9 for 90% coverage, and 19 for 95%.")
     validated = set(examples.labels[folds[0].validation])
     if validated and (missing := [name for label, name in enumerate(examples.classes) if label not in validated]):
         notes.append(f"Too few patients to validate: {', '.join(missing)}.")
