@@ -5,7 +5,8 @@ import asyncio
 import itertools
 import random
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import httpx
@@ -36,26 +37,32 @@ async def flood(url: str, images: list[bytes], rate: float, seconds: float) -> T
 
 async def probe(url: str, seconds: float) -> Tally:
     tally, end = Tally(), time.perf_counter() + seconds
-    async with session() as connections:
-        while time.perf_counter() < end:
+    while time.perf_counter() < end:
+        # A new connection each time, as an orchestrator's probe makes.
+        async with session() as connections:
             await tally.time(connections, url, None)
-            await asyncio.sleep(0.1)
+        await asyncio.sleep(0.1)
     return tally
+
+
+def run_probe(url: str, seconds: float) -> Tally:
+    return uvloop.run(probe(url, seconds))
 
 
 def overload(server: Server, url: str, images: list[bytes], seconds: float) -> dict[str, object]:
     capacity = post_for(4, url, images, 16).rate
-    with server.watching_memory(2) as memory, ThreadPoolExecutor(1) as pool:
-        probing = pool.submit(uvloop.run, probe(f"{server.address}/health/live", seconds))
+    with server.watching_memory(2) as memory, ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        # In a process of its own, or it would measure the flood's delays as well as the server's.
+        probing = pool.submit(run_probe, f"{server.address}/health/live", seconds)
         tally = uvloop.run(flood(url, images, 10 * capacity, seconds))
-    live, half = probing.result(), len(memory) // 2
+    live = probing.result()
     return {
         "capacity/s": round(capacity),
         "offered/s": round((len(tally.latencies) + tally.refusals.total()) / seconds),
         "answered/s": round(tally.rate),
         "refused": dict(tally.refusals),
         "/health/live p50, p99, worst ms": [live.milliseconds(share) for share in (50, 99, 100)],
-        "MB before, at half time, at the end": [round(memory[index]) for index in (0, half, -1)],
+        "MB at each quarter": [round(memory[(len(memory) - 1) * quarter // 4]) for quarter in range(5)],
     }
 
 

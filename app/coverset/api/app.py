@@ -13,6 +13,7 @@ from coverset.api import problems
 from coverset.api.grouping import Grouped
 from coverset.api.observing import Observing
 from coverset.api.routes import calibrations, health, jobs, models, predictions, record, slides
+from coverset.api.shedding import Shedding
 from coverset.cores import core_count
 from coverset.model.runner import GROUP_SIZE
 from coverset.service.hub import Service
@@ -45,6 +46,8 @@ def create_app(service: Service | None) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.add_middleware(Observing)
+    if service:
+        app.add_middleware(Shedding, service=service)
     problems.install(app)
     for resource in (predictions, record, slides, models, calibrations, jobs):
         app.include_router(resource.router, prefix="/v1", responses=problems.responses(401, 403, 404, 422, 500, 503))

@@ -1,6 +1,6 @@
 """What routes ask for. All of it is settled before a request's body is read."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from typing import Annotated
 
 from fastapi import Depends, Path, Query, Request
@@ -58,11 +58,6 @@ async def _order(
     return order
 
 
-async def _image_place(service: TheService) -> AsyncIterator[None]:
-    with service.image_places.take():
-        yield
-
-
 def _upload(service: TheService, caller: AnyCaller) -> Iterator[Upload]:
     with service.upload_places.take(), service.jobs.new_upload() as upload:
         yield upload
@@ -72,4 +67,3 @@ Admin = Annotated[Caller, Depends(_admin)]
 TheModel = Annotated[ServedModel, Depends(_model)]
 TheOrder = Annotated[Order, Depends(_order)]
 NewUpload = Annotated[Upload, Depends(_upload, scope="function")]
-IMAGE_PLACE = Depends(_image_place, scope="function")

@@ -1,5 +1,6 @@
 """Runs the application under uvicorn."""
 
+import gc
 import signal
 import sys
 
@@ -19,9 +20,14 @@ def serve(service: Service, host: str, port: int) -> None:
         log.warning("this address needs a key, so an admin's was made: read it, then delete its file", file=str(path))
     # uvicorn raises the signal again when it has finished, which would end the process before its job is safe.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    # The event loop gives up the GIL at every read and write, and by default may wait 5 ms to get it back.
+    sys.setswitchinterval(0.001)
     service.start()
+    app = create_app(service)
+    # A full collection stops every thread, and would spend most of its time on the libraries' own objects.
+    gc.freeze()
     uvicorn.run(
-        create_app(service),
+        app,
         host=host,
         port=port,
         log_config=None,

@@ -17,10 +17,18 @@ class Places:
         self._lock = threading.Lock()
         self.taken = 0
 
+    @property
+    def are_taken(self) -> bool:
+        return self.taken >= self._limit
+
+    def refusal(self) -> Overloaded:
+        return busy(self._limit, self._setting)
+
     @contextmanager
     def take(self) -> Iterator[None]:
         with self._lock:
-            require_room(self.taken, self._limit, self._setting)
+            if self.are_taken:
+                raise self.refusal()
             self.taken += 1
         try:
             yield
@@ -29,9 +37,8 @@ class Places:
                 self.taken -= 1
 
 
-def require_room(waiting: int, limit: int, setting: str) -> None:
-    if waiting >= limit:
-        raise Overloaded(f"The service is busy: the limit of {limit} ({setting}) is reached. Try again shortly.")
+def busy(limit: int, setting: str) -> Overloaded:
+    return Overloaded(f"The service is busy: the limit of {limit} ({setting}) is reached. Try again shortly.")
 
 
 def require_disk(store: Store, incoming: int, reserve: int) -> None:

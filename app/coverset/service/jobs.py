@@ -9,7 +9,7 @@ from sqlalchemy import Connection, RowMapping
 
 from coverset.errors import Conflict, NotFound
 from coverset.service.access import OWNER, Caller
-from coverset.service.admission import require_room
+from coverset.service.admission import busy
 from coverset.service.answers import Job, JobKind
 from coverset.service.options import Subject
 from coverset.service.record import Whose
@@ -51,7 +51,8 @@ class Jobs:
             return len(jobs.unfinished(connection))
 
     def require_room(self) -> None:
-        require_room(self.count_unfinished(), self._most_queued, "COVERSET_MAX_QUEUED_JOBS")
+        if self.count_unfinished() >= self._most_queued:
+            raise busy(self._most_queued, "COVERSET_MAX_QUEUED_JOBS")
 
     def accept(
         self, kind: str, model: str, options: BaseModel, upload: Upload, caller: Caller, subject: Subject | None = None

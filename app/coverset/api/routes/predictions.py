@@ -10,7 +10,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.requests import ClientDisconnect
 
-from coverset.api.dependencies import IMAGE_PLACE, NewUpload, TheOrder, TheService
+from coverset.api.dependencies import NewUpload, TheOrder, TheService
 from coverset.api.forms import FileField, Form
 from coverset.api.problems import responses
 from coverset.service.answers import Batch, Prediction
@@ -35,7 +35,6 @@ _CHECK_CLIENT_EVERY = 64
 
 @router.post(
     "/models/{model}/predictions",
-    dependencies=[IMAGE_PLACE],
     openapi_extra=_IMAGE_FORM.openapi(),
     responses=responses(408, 409, 413),
 )

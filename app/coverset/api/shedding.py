@@ -1,0 +1,27 @@
+"""Turns single images away at the door when there is no room, so that a flood leaves the event loop its time."""
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from coverset.api.problems import respond
+from coverset.service.hub import Service
+from coverset.service.problems import problem_from
+
+
+class Shedding:
+    """It comes before routing, keys and logs, which would make a refusal cost several times as much."""
+
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app = app
+        self._places = service.image_places
+        self._refusal = respond(problem_from(self._places.refusal()))
+        self._refusals = service.metrics.latency.labels("predict", self._refusal.status_code)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or scope["method"] != "POST" or not scope["path"].endswith("/predictions"):
+            await self._app(scope, receive, send)
+        elif self._places.are_taken:
+            self._refusals.observe(0)
+            await self._refusal(scope, receive, send)
+        else:
+            with self._places.take():
+                await self._app(scope, receive, send)
