@@ -32,6 +32,7 @@ def long_archive():
     return zipped(by_patient() | {f"{CLASSES[0]}/patient-0/{copy}.png": png(0) for copy in range(6000)})
 
 
+@pytest.mark.slow
 def test_after_a_kill_the_old_calibration_is_whole_and_the_job_goes_on(home):
     with in_process(home) as client:
         old = client.calibrate()
@@ -48,6 +49,7 @@ def test_after_a_kill_the_old_calibration_is_whole_and_the_job_goes_on(home):
         assert len(client.get(f"{client.model}/calibrations").json()) == 2
 
 
+@pytest.mark.slow
 def test_sigterm_finishes_the_work_in_flight(calibrated, home):
     body = b'--x\r\nContent-Disposition: form-data; name="image"\r\n\r\n' + png(1) + b"\r\n--x--\r\n"
     head = "POST /v1/models/tiny/predictions HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\n"
@@ -122,6 +124,7 @@ def _admin_key():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="another process's limits can be set only on Linux")
 @pytest.mark.sqlite
+@pytest.mark.slow
 def test_a_disk_that_refuses_writes_is_an_error_until_it_takes_them(calibrated, home):
     unlimited = psutil.RLIM_INFINITY
     with in_process(home) as client:

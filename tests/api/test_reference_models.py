@@ -59,6 +59,7 @@ def test_every_class_is_covered_within_its_sampling_band(lab, shared_data, model
         assert low <= covered <= high
 
 
+@pytest.mark.slow
 def test_the_public_calibration_archive_calibrates_by_patient(lab, shared_data):
     calibration = lab("breast-idc").calibrate((shared_data / "breast-idc" / "calibration.zip").read_bytes())
 

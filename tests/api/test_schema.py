@@ -2,6 +2,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.data import png
 
 
@@ -11,6 +13,7 @@ def test_the_schema_needs_no_server(client, run):
     assert (code, json.loads(printed)) == (0, client.get("/openapi.json").json())
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_500_and_no_answer_outside_the_schema(calibrated, home):
     job = calibrated.get("/v1/jobs").json()[0]
     known = {"calibrations/": calibrated.calibration, "jobs/": job, "predictions/": calibrated.predict(png(1)).json()}

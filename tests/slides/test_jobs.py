@@ -38,6 +38,7 @@ def tiles_run(client):
     return client.service.metrics.registry.get_sample_value("coverset_batch_size_sum", {"model": "tiny"})
 
 
+@pytest.mark.slow
 def test_a_killed_job_resumes_under_its_own_calibration(home):
     with in_process(home, command=(sys.executable, "-c", STALLING)) as client:
         client.calibrate()
@@ -109,6 +110,7 @@ def test_results_are_backed_up_and_can_be_deleted(run, calibrated, home):
         assert result(restored, job, "heatmap.png").content == heat_map
 
 
+@pytest.mark.slow
 def test_the_command_goes_on_with_a_job_that_was_killed(home, run):
     with in_thread(Settings()) as client:
         client.calibrate()
