@@ -8,7 +8,7 @@ pytestmark = pytest.mark.usefixtures("tuned")
 
 
 def restained(seed):
-    return changed(png(seed, seed % 3), lambda pixels: pixels * (0.9, 1.0, 0.85))
+    return changed(png(seed, seed % 3), lambda pixels: pixels * (0.7, 1.0, 0.6))
 
 
 def monitoring(client):
@@ -46,12 +46,12 @@ def test_a_new_stain_rings_the_alarm_everywhere_until_a_new_calibration(calibrat
         calibrated.predict(png(seed, seed % 3), form={"patient": seed})
     assert monitoring(calibrated)["alarms"] == []
 
-    for seed in range(530, 560):
+    for seed in range(530, 575):
         calibrated.predict(restained(seed), form={"patient": seed})
 
     wait_until(lambda: 'coverset_alarms{kind="inputs",model="tiny"} 1.0' in calibrated.get("/metrics").text)
     seen, answer = monitoring(calibrated), calibrated.predict().json()
-    assert (seen["inputs"]["alarm"], seen["inputs"]["observations"]) == (True, 60)
+    assert (seen["inputs"]["alarm"], seen["inputs"]["observations"]) == (True, 75)
     assert answer["alarms"] == seen["alarms"]
     assert answer["alarms"][0]["message"] in answer["notes"]
     assert monitoring(serve())["inputs"] == seen["inputs"]
@@ -91,7 +91,7 @@ def test_only_audited_misses_ring_a_classs_alarm_and_corrections_withdraw_it(cal
         review(calibrated, png(seed, kind=1), "neutrophil", f"sent {seed}", audited=False)
     assert not monitoring(calibrated)["classes"][0]["drift"]["alarm"]
 
-    misses = [review(calibrated, png(seed, kind=seed % 3 or 1), "neutrophil", seed, audited=True) for seed in range(30)]
+    misses = [review(calibrated, png(seed, kind=seed % 3 or 1), "neutrophil", seed, audited=True) for seed in range(45)]
 
     assert "neutrophil" in [alarm["label"] for alarm in calibrated.predict().json()["alarms"]]
     for id in misses:

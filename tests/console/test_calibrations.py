@@ -70,6 +70,7 @@ def test_refusals_faulty_rows_and_a_weaker_calibration(calibrated, visit):
 
 
 def test_a_job_is_found_again_after_a_reload_and_can_be_cancelled(calibrated, visit):
+    calibrated.predict()  # Binds the calibration, which the page would otherwise wait on the held engine for.
     page = visit(calibrated, "calibrations")
 
     with held_engine(calibrated):

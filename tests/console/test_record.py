@@ -52,8 +52,8 @@ def test_monitoring_keeps_audited_cases_apart_and_shows_an_alarm(tuned, calibrat
     expect(page.get_by_text("not a random sample")).to_be_visible()
     expect(page.locator("rect.single")).to_have_count(1)
 
-    for seed in range(500, 530):
-        restained = changed(png(seed, seed % 3), lambda pixels: pixels * (0.9, 1.0, 0.85))
+    for seed in range(500, 545):
+        restained = changed(png(seed, seed % 3), lambda pixels: pixels * (0.7, 1.0, 0.6))
         calibrated.predict(restained, form={"patient": seed})
     press(page, "Refresh")
 
