@@ -42,6 +42,7 @@ def test_the_models_own_images_are_seldom_flagged(calibrated):
 
 
 def test_a_new_stain_rings_the_alarm_everywhere_until_a_new_calibration(calibrated, serve):
+    calibrated.calibrate(by_patient(80))  # With few patients to rank against, an alarm is slow.
     for seed in range(500, 530):
         calibrated.predict(png(seed, seed % 3), form={"patient": seed})
     assert monitoring(calibrated)["alarms"] == []
@@ -87,11 +88,12 @@ def test_observed_coverage_counts_each_patient_once(calibrated):
 
 
 def test_only_audited_misses_ring_a_classs_alarm_and_corrections_withdraw_it(calibrated):
+    calibrated.calibrate(by_patient(80))
     for seed in range(20):
         review(calibrated, png(seed, kind=1), "neutrophil", f"sent {seed}", audited=False)
     assert not monitoring(calibrated)["classes"][0]["drift"]["alarm"]
 
-    misses = [review(calibrated, png(seed, kind=seed % 3 or 1), "neutrophil", seed, audited=True) for seed in range(45)]
+    misses = [review(calibrated, png(seed, kind=seed % 3 or 1), "neutrophil", seed, audited=True) for seed in range(30)]
 
     assert "neutrophil" in [alarm["label"] for alarm in calibrated.predict().json()["alarms"]]
     for id in misses:

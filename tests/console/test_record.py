@@ -4,7 +4,7 @@ import io
 from playwright.sync_api import expect
 
 from tests.console.pages import card, choose_images, downloaded, go, press
-from tests.support.data import changed, png
+from tests.support.data import by_patient, changed, png
 
 
 def test_search_paging_export_and_a_corrected_outcome(calibrated, visit):
@@ -42,6 +42,7 @@ def test_search_paging_export_and_a_corrected_outcome(calibrated, visit):
 
 
 def test_monitoring_keeps_audited_cases_apart_and_shows_an_alarm(tuned, calibrated, visit):
+    calibrated.calibrate(by_patient(80))  # With few patients to rank against, an alarm is slow.
     for kind, audited in [(0, True), (1, False)]:
         id = calibrated.predict(png(0, kind), form={"patient": f"reviewed {kind}"}).json()["id"]
         calibrated.put(f"/v1/predictions/{id}/outcome", json={"label": "neutrophil", "audited": audited})
