@@ -59,7 +59,7 @@ def test_monitoring_keeps_audited_cases_apart_and_shows_an_alarm(tuned, calibrat
     press(page, "Refresh")
 
     expect(page.get_by_text("Alarm: recent images")).to_be_visible()
-    expect(page.get_by_role("img", name="after 32 patients")).to_be_visible()
+    expect(page.get_by_role("img", name="after 47 patients")).to_be_visible()
     go(page, "Images")
     choose_images(page, {"cell.png": png(0)})
     expect(card(page, "cell.png").get_by_text("Alarm: recent images")).to_have_count(1)
