@@ -1,7 +1,7 @@
 """The files of a folder, ZIP or tar archive. Nothing is unpacked here under its own name."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -43,7 +43,7 @@ def open_files(path: Path, limits: Limits = DEFAULT_LIMITS, scratch: Path | None
         for member in members:
             if not is_junk(member.name):
                 limits.check("files", len(files) + 1)
-                read = partial(_read_within_limit, member.size, member.read, limits)
+                read = partial(member.read_within, limits)
                 files.append(replace(member, name="/".join(path_parts(member.name)), read=read))
         yield files
 
@@ -51,11 +51,6 @@ def open_files(path: Path, limits: Limits = DEFAULT_LIMITS, scratch: Path | None
 def _head(path: Path) -> bytes:
     with path.open("rb") as stream:
         return stream.read(512)
-
-
-def _read_within_limit(size: int, read: Callable[[], bytes], limits: Limits) -> bytes:
-    limits.check("image_bytes", size)
-    return read()
 
 
 def _folder_members(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[File]:
