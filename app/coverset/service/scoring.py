@@ -28,6 +28,7 @@ from coverset.model.bundle import Bundle
 from coverset.model.engine import Logits
 from coverset.model.evidence import EngineOutputs, Evidence, uniform
 from coverset.model.loading import Loading
+from coverset.model.overlap import OverlapCheck
 from coverset.model.pipeline import Pipeline
 from coverset.model.runner import GROUP_SIZE
 from coverset.model.seen import Seen
@@ -66,15 +67,7 @@ def score(
     bundle = pipeline.bundle
     seen, tuned_on, scope = Seen.load(bundle.path), pipeline.tuning.seen, pipeline.tuning.scope
     runners = [pipeline.runner(engine) for engine in engines]
-
-    def refuse(image: LabelledImage, prepared: PreparedImage) -> str | None:
-        if seen and seen.has_image(prepared.digest):
-            return "The model was trained or validated on this image."
-        if tuned_on and tuned_on.has_image(prepared.digest):
-            return "The model was tuned on this image."
-        if seen and image.patient is not None and seen.has_patient(image.patient):
-            return "The model was trained or validated on this patient."
-        return None
+    refuse = OverlapCheck(seen, tuned_on, bundle.config.preprocessing, limits).problem
 
     def run(group: list[tuple[LabelledImage, PreparedImage]]) -> list[tuple[bytes, LabelledImage, Logits]]:
         readings = np.stack([runner.read([each.pixels for _, each in group], bulk=True) for runner in runners], axis=1)
