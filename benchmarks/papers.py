@@ -41,7 +41,9 @@ def class_conditional_rows(data: Path, cache: Path) -> Iterator[dict[str, object
         if unit == "image":
             outputs = replace(outputs, patients=None)
         for coverage, published in zip(COVERAGES, NARENDRA[dataset], strict=True):
-            found = evaluate(outputs, methods=["marginal", "classwise"], coverages=[coverage], splits=SPLITS)
+            found = evaluate(
+                outputs, methods=["marginal", "classwise"], coverages=[coverage], add_likeliest=False, splits=SPLITS
+            )
             marginal, classwise = found.results
             forced = sum(each.always_included for each in classwise.classes)
             yield {
@@ -62,6 +64,7 @@ def _at_90(outputs: Outputs, size: int, setting: Literal["aps", "ccaps", "defaul
         scores=["lac" if setting == "default" else "aps"],
         coverages=[0.9],
         exclude_hardest=gamma,
+        add_likeliest=False,
         calibration_share=size / len(outputs.labels),
         splits=SPLITS,
     ).results[0]

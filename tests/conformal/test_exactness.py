@@ -81,9 +81,10 @@ def compare_with_fractions(seed, exponents, classes, method, score, by_patient, 
         return exact_p_value(scored if method == "marginal" else of_class[label], value) > alphas[label]
 
     expected = [[admitted(exact_score(score, row, c, u), c) for c in range(classes)] for row, u in new]
-    assert (sets.in_set == calibration.predict_sets(new_logits, coverage, u=new_us)).all()
-    assert (sets.in_set == (sets.p_values > np.array(alphas[:classes], dtype=float))).all()
-    return sets.in_set, np.array(expected)
+    admitted_sets = sets.in_set & ~sets.added
+    assert (admitted_sets == calibration.predict_sets(new_logits, coverage, u=new_us)).all()
+    assert (admitted_sets == (sets.p_values > np.array(alphas[:classes], dtype=float))).all()
+    return admitted_sets, np.array(expected)
 
 
 CASES = {

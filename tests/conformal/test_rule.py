@@ -57,7 +57,8 @@ def test_an_empty_set_stays_empty_unless_asked():
 def test_the_lac_threshold_is_the_least_probability_admitted():
     rule = calibrate(*labelled([80, 80, 80], strengths=1)).rule([0.99 - 0.04, 0.9, 0.8])
     sets = rule.predict(labelled([200] * 3, seed=1)[0])
-    assert (sets.in_set == (sets.probabilities >= [each.threshold for each in rule.guarantees])).all()
+    admitted = sets.in_set & ~sets.added
+    assert (admitted == (sets.probabilities >= [each.threshold for each in rule.guarantees])).all()
     assert [each.coverage for each in rule.guarantees] == [0.95, 0.9, 0.8]
 
 
@@ -110,7 +111,7 @@ def test_a_row_gets_the_same_answer_alone_and_in_company(method, score):
     calibration = calibrate(*labelled([40] * 9), method=method, score=score, seed=1)
     rule, new = calibration.rule(0.8), np.asfortranarray(labelled([2] * 9, seed=1)[0])
     together = rule.predict(new)
-    assert (together.in_set == (calibration.p_values(new) > 0.2)).all()
+    assert (together.in_set & ~together.added == (calibration.p_values(new) > 0.2)).all()
     for index, row in enumerate(new):
         alone = rule.predict([row])
         for field in ("in_set", "p_values", "probabilities"):
@@ -191,4 +192,4 @@ def test_a_large_input_keeps_each_row_with_its_own_uniform():
     u = np.random.default_rng(0).random(len(labels))
     forwards = calibrate(logits, labels, score="saps", u=u).predict_sets(logits, 0.8, u=u)
     backwards = calibrate(logits[::-1], labels[::-1], score="saps", u=u[::-1]).rule(0.8).predict(logits, u=u)
-    assert (forwards == backwards.in_set).all()
+    assert (forwards == backwards.in_set & ~backwards.added).all()

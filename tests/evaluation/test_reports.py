@@ -76,7 +76,8 @@ def test_with_many_classes_only_the_least_covered_are_plotted():
 
 @pytest.fixture
 def run(outputs, tmp_path):
-    np.savez(tmp_path / "saved.npz", **vars(outputs))
+    arrays = {name: getattr(outputs, name) for name in ("logits", "labels", "patients", "classes")}
+    np.savez(tmp_path / "saved.npz", **arrays)
     app = typer.Typer()
     app.command()(command)
     return lambda *options: CliRunner().invoke(app, [str(tmp_path / "saved.npz"), "--splits", "3", *map(str, options)])

@@ -21,7 +21,7 @@ def test_classwise_covers_the_class_that_marginal_fails(outputs):
     assert [each.guaranteed for each in marginal.classes] == [0, 0, 0]
     assert (classwise.single, ccaps.undetermined, ccaps.set_size.mean) == (0, 1, 3)
     assert [each.patients_needed for each in found.classes] == [0, 0, 3]
-    assert marginal.single + marginal.ambiguous + marginal.empty == pytest.approx(1)
+    assert marginal.single + marginal.ambiguous + marginal.empty + marginal.undetermined == pytest.approx(1)
 
 
 def test_no_patient_is_on_both_sides_of_a_split():
@@ -47,7 +47,8 @@ def test_options_reach_the_sets(outputs):
     def result(method, **options):
         return evaluate(outputs, methods=[method], coverages=[[0.6, 0.7, 0.8]], splits=10, **options).results[0]
 
-    assert result("marginal").empty == pytest.approx(result("marginal", allow_empty=False).undetermined)
+    plain, filled = result("marginal"), result("marginal", allow_empty=False)
+    assert (filled.empty, filled.undetermined) == pytest.approx((0, plain.empty + plain.undetermined))
     assert result("marginal", confidence=0.95).coverage.mean > result("marginal").coverage.mean
     assert [each.guaranteed for each in result("ccaps", guaranteed_classes=[0]).classes] == [1, 0, 0]
     assert result("ccaps", exclude_hardest=2).set_size.mean < result("ccaps").set_size.mean
@@ -70,8 +71,29 @@ def test_bad_options_are_refused(outputs, options):
 
 def test_a_real_classifier_stays_in_its_band(shared_data):
     outputs = read_outputs(shared_data / "scores" / "cifar10-cnn.npz")
-    result = evaluate(outputs, methods=["classwise"], coverages=[0.9], splits=200).results[0]
+    result = evaluate(outputs, methods=["classwise"], coverages=[0.9], add_likeliest=False, splits=200).results[0]
     low, high = metrics.coverage_band(500, 500, 0.9, level=0.95)
     for each in result.classes:
         assert each.coverage.mean == pytest.approx(0.901, abs=0.005)
         assert (each.coverage.low, each.coverage.high) == pytest.approx((low, high), abs=0.015)
+
+
+def test_it_measures_the_sets_that_the_service_gives_unless_asked_for_the_textbook_ones():
+    # The model gives every image to x, so y's bar is low and x's is high.
+    labels = np.repeat([0, 1], 200)
+    outputs = Outputs(np.c_[np.linspace(6, 1, 400), np.zeros(400)], labels, None, ("x", "y"))
+    served, textbook = (
+        evaluate(outputs, methods=["classwise"], coverages=[0.9], splits=20, **options).results[0]
+        for options in ({}, {"add_likeliest": False})
+    )
+    assert (textbook.single, textbook.ambiguous) == pytest.approx((0.9, 0), abs=0.02)
+    assert (served.single, served.ambiguous) == pytest.approx((0.45, 0.45), abs=0.02)
+    assert served.empty == textbook.empty
+
+
+def test_a_class_with_no_patients_is_never_counted_as_single():
+    # A fifth of the images look like z, which no patient has.
+    logits = np.tile(np.log([[0.9, 0.05, 0.05]] * 4 + [[0.05, 0.05, 0.9]]), (40, 1))
+    outputs = Outputs(logits, np.zeros(200, dtype=int), None, ("x", "y", "z"))
+    result = evaluate(outputs, methods=["marginal"], coverages=[0.6], splits=20).results[0]
+    assert (result.single, result.undetermined) == pytest.approx((0.8, 0.2), abs=0.02)

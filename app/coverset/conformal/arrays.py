@@ -55,6 +55,18 @@ def as_patient_codes(patients: ArrayLike, rows: int) -> Indices:
     return np.unique(ids.astype(str) if ids.dtype == object else ids, return_inverse=True)[1]
 
 
+def as_labelled(
+    logits: ArrayLike, labels: ArrayLike, patients: ArrayLike | None
+) -> tuple[Floats, Indices, Indices | None]:
+    """Logits, with each row's true column and, if there are ids, its patient's number."""
+    array = as_logits(logits)
+    rows, classes = array.shape
+    columns = as_columns(labels, classes, "The labels")
+    if len(columns) != rows:
+        raise InvalidInput(f"There are {rows} rows of logits but {len(columns)} labels. Give one label for each row.")
+    return array, columns, None if patients is None else as_patient_codes(patients, rows)
+
+
 def as_uniforms(u: ArrayLike, rows: int) -> Floats:
     array = np.asarray(u, dtype=np.float64)
     if array.shape != (rows,) or not ((array >= 0) & (array <= 1)).all():
@@ -71,6 +83,10 @@ def as_risk(level: object, name: str) -> Fraction:
     if not 0 < risk < 1:
         raise InvalidInput(f"The {name} must be a number between 0 and 1, such as 0.95.")
     return risk
+
+
+def as_delta(confidence: float | None) -> Fraction | None:
+    return None if confidence is None else as_risk(confidence, "confidence")
 
 
 def as_alphas(coverage: Coverage, classes: int) -> list[Fraction]:

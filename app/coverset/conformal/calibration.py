@@ -14,9 +14,9 @@ from coverset.conformal.arrays import (
     Indices,
     as_alphas,
     as_columns,
+    as_delta,
+    as_labelled,
     as_logits,
-    as_patient_codes,
-    as_risk,
 )
 from coverset.conformal.blocks import by_blocks
 from coverset.conformal.methods import METHODS, Ccaps, Classwise, Marginal, Method, Thresholding
@@ -50,17 +50,17 @@ class Calibration:
         ends = np.bincount(labels, minlength=classes).cumsum()
         by_class = np.split(np.argsort(labels.astype(np.min_scalar_type(classes)), kind="stable"), ends[:-1])
         self._rankings = [Ranking(scores[rows], None if patients is None else patients[rows]) for rows in by_class]
-        self._thresholding: Thresholding = Classwise(self._rankings)
+        self.thresholding: Thresholding = Classwise(self._rankings)
         if method == "marginal":
-            self._thresholding = Marginal(Ranking(scores, patients))
+            self.thresholding = Marginal(Ranking(scores, patients))
         elif method == "ccaps":
             candidates = _candidates(classes, guaranteed_classes, exclude_hardest)
-            self._thresholding = Ccaps(self._rankings, candidates, exclude_hardest)
+            self.thresholding = Ccaps(self._rankings, candidates, exclude_hardest)
 
     def rule(self, coverage: Coverage = 0.95, confidence: float | None = None) -> Rule:
         """The thresholds for one coverage, or one a class; with `confidence`, those that reach it that surely."""
-        delta = None if confidence is None else as_risk(confidence, "confidence")
-        return Rule(self._scorer, self._rankings, self._thresholding, as_alphas(coverage, self.classes), delta)
+        delta = as_delta(confidence)
+        return Rule(self._scorer, self._rankings, self.thresholding, as_alphas(coverage, self.classes), delta)
 
     def predict_sets(
         self,
@@ -71,12 +71,13 @@ class Calibration:
         *,
         u: ArrayLike | None = None,
     ) -> Flags:
-        """Whether each class is in each row's set."""
+        """Whether each class is in each row's textbook set. `Rule.predict` also adds the likeliest class."""
         rule, array = self.rule(coverage, confidence), as_logits(logits, self.classes)
 
         def admit(rows: slice, uniforms: Floats | None) -> Flags:
             log_p = log_softmax(array[rows])
-            return rule.admit(self._scorer.every_label(log_p, uniforms), log_p, allow_empty=allow_empty)[0]
+            scores = self._scorer.every_label(log_p, uniforms)
+            return rule.admit(scores, log_p, allow_empty=allow_empty, add_likeliest=False)[0]
 
         return by_blocks(admit, array, u)
 
@@ -84,7 +85,7 @@ class Calibration:
         """For each row and class, the value that must exceed 1 - coverage for the class to be in the set."""
         scores = self._scorer.every_label(log_softmax(as_logits(logits, self.classes)), u)
         # Only the ratios between the classes' alphas matter to p-values, and here all are equal.
-        return self._thresholding.p_values([Fraction(1)] * self.classes)(scores)
+        return self.thresholding.p_values([Fraction(1)] * self.classes)(scores)
 
 
 def _candidates(classes: int, guaranteed_classes: Sequence[int] | None, exclude_hardest: int) -> list[int]:
@@ -116,12 +117,7 @@ def calibrate(
     `labels` and `guaranteed_classes` are column indices. Without `patients`, each image is its own patient.
     `aps`, `raps` and `saps` take one uniform for each row: `u`, or else one drawn from `seed` and the row's logits.
     """
-    array = as_logits(logits)
-    rows, classes = array.shape
-    columns = as_columns(labels, classes, "The labels")
-    if len(columns) != rows:
-        raise InvalidInput(f"There are {rows} rows of logits but {len(columns)} labels. Give one label for each row.")
-    codes = None if patients is None else as_patient_codes(patients, rows)
+    array, columns, codes = as_labelled(logits, labels, patients)
     scorer = Scorer(score, seed)
     scores = scorer.true_label(array, columns, u)
-    return Calibration(scorer, scores, columns, codes, classes, method, exclude_hardest, guaranteed_classes)
+    return Calibration(scorer, scores, columns, codes, array.shape[1], method, exclude_hardest, guaranteed_classes)

@@ -15,6 +15,9 @@ from coverset.conformal.ranking import Ranking, Steps
 Method = Literal["classwise", "marginal", "ccaps"]
 METHODS: tuple[Method, ...] = get_args(Method)
 
+# The thresholds that a class (None for all pooled) sets at an alpha, in each of many calibrations. NaN is no threshold.
+ManyThresholds = Callable[[int | None, Fraction], Floats]
+
 
 @dataclass(frozen=True)
 class Cutoff:
@@ -31,6 +34,9 @@ class Thresholding(Protocol):
 
     def p_values(self, alphas: Sequence[Fraction]) -> Callable[[Floats], Floats]:
         """A function of scores whose value exceeds a class's alpha just where the class is admitted."""
+
+    def share_out(self, thresholds_of: ManyThresholds, alphas: Sequence[Fraction]) -> Floats:
+        """The thresholds of `cutoffs` for many calibrations at once: a row for each, and a column for each class."""
 
 
 def _cutoff(ranking: Ranking, alpha: Fraction, delta: Fraction | None, *, guaranteed: bool) -> Cutoff:
@@ -52,6 +58,9 @@ class Classwise:
     def p_values(self, alphas: Sequence[Fraction]) -> Callable[[Floats], Floats]:
         return partial(_by_column, [ranking.p_value for ranking in self.rankings])
 
+    def share_out(self, thresholds_of: ManyThresholds, alphas: Sequence[Fraction]) -> Floats:
+        return np.column_stack([thresholds_of(column, alpha) for column, alpha in enumerate(alphas)])
+
 
 def _by_column(functions: Sequence[Steps], scores: Floats) -> Floats:
     return np.array([function(column) for function, column in zip(functions, scores.T, strict=True)]).T
@@ -68,6 +77,9 @@ class Marginal:
 
     def p_values(self, alphas: Sequence[Fraction]) -> Callable[[Floats], Floats]:
         return self.pooled.p_value
+
+    def share_out(self, thresholds_of: ManyThresholds, alphas: Sequence[Fraction]) -> Floats:
+        return np.column_stack([thresholds_of(None, alpha) for alpha in alphas])
 
 
 @dataclass(frozen=True)
@@ -111,9 +123,14 @@ class Ccaps:
         values.append(self._deciding([self.rankings[c].p_value.values[-1:] / scales[c] for c in self.candidates]))
         return partial(_rescaled, Steps(knots, np.concatenate(values)), scales)
 
-    def _deciding(self, p_values: Sequence[Floats]) -> Floats:
+    def share_out(self, thresholds_of: ManyThresholds, alphas: Sequence[Fraction]) -> Floats:
+        # NaN sorts last, so a class with no threshold is the hardest here too.
+        shared = self._deciding([thresholds_of(column, alphas[column]) for column in self.candidates])
+        return np.broadcast_to(shared[:, None], (len(shared), len(alphas)))
+
+    def _deciding(self, by_candidate: Sequence[Floats]) -> Floats:
         place = -1 - self.exclude_hardest
-        deciding: Floats = np.partition(np.array(p_values), place, axis=0)[place].copy()
+        deciding: Floats = np.partition(np.array(by_candidate), place, axis=0)[place].copy()
         return deciding
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import betaln
 
-from coverset.conformal.arrays import Coverage, Flags, Floats, Indices, as_columns, as_patient_codes, as_risk
+from coverset.conformal.arrays import Coverage, Flags, Floats, Indices, as_columns, as_delta, as_patient_codes, as_risk
 from coverset.conformal.bounds import allowed_misses
 from coverset.conformal.decisions import DECISIONS, Decision, decide
 
@@ -56,8 +56,7 @@ def covered_distribution(
 
     It is beta-binomial, exactly so with one image a patient and no tied scores.
     """
-    delta = None if confidence is None else as_risk(confidence, "confidence")
-    misses = int(allowed_misses(calibration_patients, as_risk(coverage, "coverage"), delta, True))
+    misses = int(allowed_misses(calibration_patients, as_risk(coverage, "coverage"), as_delta(confidence), True))
     covered = np.arange(test_patients + 1)
     if misses < 0:
         return np.append(np.zeros(test_patients), 1.0)

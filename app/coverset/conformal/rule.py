@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from coverset.conformal.arrays import Flags, Floats, as_logits
 from coverset.conformal.bounds import coverage_lower_bound
-from coverset.conformal.decisions import DECISIONS, Decision, decide
+from coverset.conformal.decisions import DECISIONS, Decision, decide, likeliest_to_add
 from coverset.conformal.methods import Cutoff, Thresholding
 from coverset.conformal.ranking import Ranking
 from coverset.conformal.scores import Scorer, log_softmax
@@ -48,7 +48,7 @@ class Sets:
     forced: Flags
     """In the set only because there are too few patients."""
     added: Flags
-    """In the set only because it would have been empty."""
+    """In the set only because it is the likeliest class."""
     p_values: Floats
     probabilities: Floats
     decisions: list[Decision]
@@ -71,6 +71,8 @@ class Rule:
         self._thresholds = np.array([np.inf if cut.threshold is None else cut.threshold for cut in self._cutoffs])
         self.always_included: Flags = np.array([cutoff.threshold is None for cutoff in self._cutoffs])
         self.guaranteed: Flags = np.array([cutoff.guaranteed for cutoff in self._cutoffs])
+        # A class with no patients can pass a shared threshold, but nothing shows what that is worth.
+        self.never_a_finding: Flags = self.always_included | np.array([not each.patients for each in rankings])
 
     @cached_property
     def guarantees(self) -> tuple[ClassGuarantee, ...]:
@@ -100,17 +102,16 @@ class Rule:
             # The exact ranks decide. A p-value that rounding left on the wrong side of alpha moves by that rounding.
             at_most, above = self._alpha_edges
             p_values = np.where(in_set & ~added, np.maximum(p_values, above), np.minimum(p_values, at_most))
-        decisions = [DECISIONS[index] for index in decide(in_set, forced | added).tolist()]
+        decisions = [DECISIONS[index] for index in decide(in_set, added | self.never_a_finding).tolist()]
         return Sets(in_set, forced, added, p_values, np.exp(log_p), decisions)
 
-    def admit(self, scores: Floats, log_p: Floats, *, allow_empty: bool = True) -> tuple[Flags, Flags]:
+    def admit(
+        self, scores: Floats, log_p: Floats, *, allow_empty: bool = True, add_likeliest: bool = True
+    ) -> tuple[Flags, Flags]:
         """`in_set` and `added` for rows that are already scored."""
-        in_set = scores <= self._thresholds
-        added = np.zeros(in_set.shape, dtype=bool)
-        if not allow_empty:
-            empty = np.flatnonzero(~in_set.any(axis=1))
-            added[empty, log_p[empty].argmax(axis=1)] = True
-        return in_set | added, added
+        admitted = scores <= self._thresholds
+        added = likeliest_to_add(admitted, log_p, allow_empty=allow_empty, add_likeliest=add_likeliest)
+        return admitted | added, added
 
     @cached_property
     def _p_values(self) -> Callable[[Floats], Floats]:

@@ -26,6 +26,8 @@ class Outputs:
     patients: NDArray[Any] | Sequence[str] | None
     """An id for each row, or None if each image is its own patient."""
     classes: Sequence[str]
+    caveats: Sequence[str] = ()
+    """Warnings about where the outputs came from. A report on them gives these first."""
 
 
 def sum_to_one(numbers: Floats) -> bool:

@@ -27,6 +27,7 @@ def evaluate(
     exclude_hardest: int = 0,
     guaranteed_classes: Sequence[int] | None = None,
     allow_empty: bool = True,
+    add_likeliest: bool = True,
     splits: int = 100,
     calibration_share: float = 0.5,
     seed: int = 0,
@@ -35,6 +36,7 @@ def evaluate(
     """Measure each method and score at each coverage, all on the same splits.
 
     An entry of `coverages` is one coverage, or one a class. `exclude_hardest` and `guaranteed_classes` are for ccaps.
+    The sets are those that the service answers with; `add_likeliest=False` measures the textbook ones.
     With fewer than two patients nothing can be held out, and there are no results.
     """
     names = tuple(outputs.classes)
@@ -73,7 +75,8 @@ def evaluate(
                 counted = (exclude_hardest, guaranteed_classes) if method == "ccaps" else (0, None)
                 calibration = Calibration(scorer, *evidence, classes, method, *counted)
                 for tally in at_levels:
-                    tally.add(calibration.rule(tally.asked, confidence), held_out, allow_empty=allow_empty)
+                    rule = calibration.rule(tally.asked, confidence)
+                    tally.add(rule, held_out, allow_empty=allow_empty, add_likeliest=add_likeliest)
         for at_levels in by_method.values():
             for level, tally in enumerate(at_levels):
                 tallies[level].append(tally)

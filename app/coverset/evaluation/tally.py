@@ -32,13 +32,13 @@ class Tally:
         self._guaranteed = np.zeros(len(asked))
         self._always_included = np.zeros(len(asked))
 
-    def add(self, rule: Rule, rows: HeldOut, *, allow_empty: bool) -> None:
-        in_set, added = rule.admit(rows.scores, rows.log_p, allow_empty=allow_empty)
+    def add(self, rule: Rule, rows: HeldOut, *, allow_empty: bool, add_likeliest: bool) -> None:
+        in_set, added = rule.admit(rows.scores, rows.log_p, allow_empty=allow_empty, add_likeliest=add_likeliest)
         covered = in_set[np.arange(len(in_set)), rows.labels]
         self._by_class.append(metrics.weighted_coverage(covered, rows.labels, rows.class_weights, len(self.asked)))
         self._pooled.append(float(np.average(covered, weights=rows.pooled_weights)))
         self._sizes.append(metrics.size_shares(in_set))
-        self._decisions.append(metrics.decision_shares(in_set, added | rule.always_included))
+        self._decisions.append(metrics.decision_shares(in_set, added | rule.never_a_finding))
         self._guaranteed += rule.guaranteed
         self._always_included += rule.always_included
 
