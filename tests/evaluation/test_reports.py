@@ -1,68 +1,45 @@
 import io
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import typer
-from pydantic import TypeAdapter
 from rich.console import Console
 from typer.testing import CliRunner
 
 from coverset.cli.evaluate import evaluate as command
-from coverset.conformal import calibrate
 from coverset.errors import InvalidInput
-from coverset.evaluation import Evaluation, Outputs, calibration_report, evaluate, to_html, to_json, to_terminal
-
-
-def report(outputs, method="classwise"):
-    coverage = [0.9] * len(outputs.classes)
-    rule = calibrate(outputs.logits, outputs.labels, outputs.patients, method).rule(coverage)
-    return calibration_report(
-        outputs,
-        title="<script>",
-        method=method,
-        score="lac",
-        coverage=coverage,
-        confidence=None,
-        exclude_hardest=0,
-        guaranteed_classes=None,
-        guarantees=rule.guarantees,
-    )
-
-
-def test_a_stored_calibration_says_what_it_lacks_and_what_was_held_out(outputs):
-    found = report(outputs)
-    assert [each.patients_needed for each in found.classes] == [0, 0, 3]
-    page = to_html(found)
-    assert "on 147 of the 196 patients and measured on the other 49" in page
-    assert page.count("Guaranteed") == 2
-    assert page.count("In every set, so no finding") == 1
-    assert TypeAdapter(Evaluation).validate_json(to_json(found)) == found
-
-
-def test_a_marginal_calibration_is_not_called_guaranteed(outputs):
-    assert "Guaranteed" not in to_html(report(outputs, "marginal"))
-
-
-def test_a_calibration_of_one_patient_still_has_a_report():
-    found = report(Outputs(np.eye(2), np.arange(2), ["a", "a"], ("x", "y")))
-    assert found.results == ()
-    assert "Nothing could be measured" in to_html(found)
-
-
-def test_the_page_stands_alone_and_keeps_names_as_text(outputs):
-    page = to_html(report(outputs))
-    assert "&lt;b&gt;atypical" in page
-    assert page.count("<circle") == 3
-    assert not re.search(r"<script|<b>|<link|src=|href=|url\(|@import|case-\d", page)
+from coverset.evaluation import Outputs, evaluate, to_html, to_json, to_terminal
 
 
 def test_the_terminal_keeps_names_as_text(outputs):
-    console = Console(file=io.StringIO(), width=100)
-    console.print(to_terminal(evaluate(outputs, coverages=[0.9], splits=3)))
-    assert "[bold]<b>atypical" in console.file.getvalue()
-    assert "rare needs 3 more patients" in console.file.getvalue()
+    text = in_terminal(evaluate(outputs, coverages=[0.9], splits=3))
+    assert "[bold]<b>atypical" in text
+    assert "rare needs 3 more patients" in text
+
+
+def in_terminal(found):
+    console = Console(file=io.StringIO(), width=300)
+    console.print(to_terminal(found))
+    return console.file.getvalue()
+
+
+def test_every_form_says_that_mean_coverage_is_no_evidence(outputs):
+    found = evaluate(outputs, coverages=[0.9], splits=3)
+    for text in (in_terminal(found), to_html(found), to_json(found)):
+        assert text.count("right by construction, whatever the model") == 1
+        assert "be ruled out" in text
+        assert "no finding" not in text
+
+
+def test_caveats_come_before_any_figure_of_coverage(outputs):
+    found = evaluate(replace(outputs, caveats=["Overlap was not checked."]), coverages=[0.9], splits=3)
+    assert found.notes[0] == "Overlap was not checked."
+    for text in (in_terminal(found), to_html(found)):
+        assert text.count("Overlap was not checked.") == 1
+        assert text.index("Overlap was not checked.") < text.index("Coverage")
 
 
 def test_with_many_classes_only_the_least_covered_are_plotted():

@@ -89,6 +89,9 @@ def test_it_measures_the_sets_that_the_service_gives_unless_asked_for_the_textbo
     assert (textbook.single, textbook.ambiguous) == pytest.approx((0.9, 0), abs=0.02)
     assert (served.single, served.ambiguous) == pytest.approx((0.45, 0.45), abs=0.02)
     assert served.empty == textbook.empty
+    x, y = served.classes
+    assert (x.likeliest_right.mean, y.likeliest_right.mean, y.right_single.mean) == (1, 0, 0)
+    assert (x.right_single.mean, textbook.classes[1].right_single.mean) == pytest.approx((0.9, 0.9), abs=0.03)
 
 
 def test_a_class_with_no_patients_is_never_counted_as_single():

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from coverset.evaluation.results import Evaluation, Result
+from coverset.evaluation.results import ClassResult, Evaluation, Result
 
 MOST_CLASSES = 30
 
@@ -31,6 +31,16 @@ def _level(results: Sequence[Result]) -> Level:
 
     least_covered = sorted(range(len(results[0].classes)), key=surplus)[:MOST_CLASSES]
     return Level(results[0].asked, results, sorted(least_covered))
+
+
+def coverage_is_informative(result: ClassResult) -> bool:
+    """Whether a calibration's own data could show the class's coverage to be poor."""
+    return result.coverage is not None and not (result.guaranteed or result.always_included)
+
+
+def other_notes(evaluation: Evaluation) -> Sequence[str]:
+    """The notes that are left once the caveats have had a place of their own."""
+    return evaluation.notes[len(evaluation.caveats) :]
 
 
 def percent(share: float | None) -> str:

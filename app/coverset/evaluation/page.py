@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from coverset.evaluation.layout import Level, levels, percent
+from coverset.evaluation.layout import Level, coverage_is_informative, levels, other_notes, percent
 from coverset.evaluation.notes import percent_asked
 from coverset.evaluation.results import Evaluation
 
@@ -38,7 +38,9 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.filters.update(percent=percent, asked=percent_asked, count="{:,}".format, axis=_axis)
+_templates.tests.update(informative=coverage_is_informative)
 
 
 def to_html(evaluation: Evaluation) -> str:
-    return _templates.get_template("report.html").render(evaluation=evaluation, levels=levels(evaluation))
+    page = _templates.get_template("report.html")
+    return page.render(evaluation=evaluation, levels=levels(evaluation), notes=other_notes(evaluation))

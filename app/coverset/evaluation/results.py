@@ -9,7 +9,7 @@ from coverset.conformal import ClassGuarantee, Method, Score
 
 @dataclass(frozen=True)
 class Estimate:
-    """The mean over the splits, and the range that holds the middle 95% of them."""
+    """The mean over the splits and their middle 95% or, for a stored calibration, a 95% interval by patient."""
 
     mean: float
     low: float
@@ -26,6 +26,12 @@ class ClassResult:
     """The share of splits in which the method promised the class its coverage."""
     always_included: float
     """The share of splits in which too few patients put the class in every set."""
+    likeliest_right: Estimate | None = None
+    """How often the model's likeliest class is this, the true one. Counted as `coverage` is, like the next two."""
+    right_single: Estimate | None = None
+    """How often the answer is `single` and names this class."""
+    wrong_single: Estimate | None = None
+    """How often the answer is `single` and names another."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,7 @@ class Evaluation:
     images: int
     accuracy: float | None
     splits: int
+    """For a stored calibration there is one for each patient, which leaves out just that patient."""
     calibration_patients: int
     """How many of the patients each split calibrated on. It measured on all the others."""
     seed: int
@@ -82,6 +89,10 @@ class Evaluation:
     notes: tuple[str, ...]
     guarantees: tuple[ClassGuarantee, ...] | None = None
     """For a stored calibration: what it promises each class."""
+    caveats: tuple[str, ...] = ()
+    """Warnings about the data. They are also the first of the `notes`."""
+    add_likeliest: bool = True
+    """Whether the likeliest class joined every set that has labels, as it does in the service's answers."""
 
 
 def to_json(evaluation: Evaluation) -> str:

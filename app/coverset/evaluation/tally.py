@@ -1,5 +1,6 @@
 """One setting's measurements, gathered split by split."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,7 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from coverset.conformal import Decision, Method, Rule, Score, metrics
-from coverset.conformal.arrays import Floats, Indices
+from coverset.conformal.arrays import Flags, Floats, Indices
+from coverset.conformal.decisions import DECISIONS, decide
+from coverset.evaluation.measures import assemble, outcomes
 from coverset.evaluation.results import ClassResult, Estimate, Result
 
 
@@ -18,6 +21,7 @@ class HeldOut:
     scores: Floats
     log_p: Floats
     labels: Indices
+    likeliest_right: Flags
     class_weights: Floats
     pooled_weights: Floats
 
@@ -25,7 +29,7 @@ class HeldOut:
 class Tally:
     def __init__(self, method: Method, score: Score, asked: Floats) -> None:
         self.method, self.score, self.asked = method, score, asked
-        self._by_class: list[Floats] = []
+        self._by_class: dict[str, list[Floats]] = defaultdict(list)
         self._pooled: list[float] = []
         self._sizes: list[Floats] = []
         self._decisions: list[dict[Decision, float]] = []
@@ -34,49 +38,43 @@ class Tally:
 
     def add(self, rule: Rule, rows: HeldOut, *, allow_empty: bool, add_likeliest: bool) -> None:
         in_set, added = rule.admit(rows.scores, rows.log_p, allow_empty=allow_empty, add_likeliest=add_likeliest)
-        covered = in_set[np.arange(len(in_set)), rows.labels]
-        self._by_class.append(metrics.weighted_coverage(covered, rows.labels, rows.class_weights, len(self.asked)))
-        self._pooled.append(float(np.average(covered, weights=rows.pooled_weights)))
+        no_finding = added | rule.never_a_finding
+        single = decide(in_set, no_finding) == DECISIONS.index("single")
+        happened = outcomes(in_set, single, rows.likeliest_right, rows.labels)
+        for rate, flags in happened.items():
+            self._by_class[rate].append(
+                metrics.weighted_coverage(flags, rows.labels, rows.class_weights, len(self.asked))
+            )
+        self._pooled.append(float(np.average(happened["coverage"], weights=rows.pooled_weights)))
         self._sizes.append(metrics.size_shares(in_set))
-        self._decisions.append(metrics.decision_shares(in_set, added | rule.never_a_finding))
+        self._decisions.append(metrics.decision_shares(in_set, no_finding))
         self._guaranteed += rule.guaranteed
         self._always_included += rule.always_included
 
     def result(self, labels: Sequence[str]) -> Result:
-        by_class, sizes, splits = np.array(self._by_class), np.array(self._sizes), len(self._pooled)
-        classes = tuple(
+        rates = {rate: np.array(by_split) for rate, by_split in self._by_class.items()}
+        by_class, sizes, splits = rates["coverage"], np.array(self._sizes), len(self._pooled)
+        held_out = ~np.isnan(by_class).all(axis=0)
+        classes = [
             ClassResult(
                 label,
                 asked=float(self.asked[column]),
-                coverage=None if np.isnan(by_class[:, column]).all() else _estimate(by_class[:, column]),
                 guaranteed=float(self._guaranteed[column] / splits),
                 always_included=float(self._always_included[column] / splits),
+                **{rate: _estimate(values[:, column]) if held_out[column] else None for rate, values in rates.items()},
             )
             for column, label in enumerate(labels)
-        )
-        _, worst_coverage, worst_class = min(
-            (each.coverage.mean - each.asked, each.coverage.mean, each.label) for each in classes if each.coverage
-        )
-
-        def share(decision: Decision) -> float:
-            return float(np.mean([shares[decision] for shares in self._decisions]))
-
-        return Result(
+        ]
+        return assemble(
             self.method,
             self.score,
-            asked=float(self.asked[0]) if (self.asked == self.asked[0]).all() else None,
+            classes,
             coverage=_estimate(self._pooled),
-            worst_class=worst_class,
-            worst_coverage=worst_coverage,
             worst_in_split=_estimate(np.nanmin(by_class, axis=1)),
             covgap=_estimate([metrics.coverage_gap(observed, self.asked) for observed in by_class]),
             set_size=_estimate(sizes @ np.arange(sizes.shape[1])),
-            size_shares=tuple(np.trim_zeros(sizes.mean(axis=0), "b").tolist()),
-            single=share("single"),
-            ambiguous=share("ambiguous"),
-            empty=share("empty"),
-            undetermined=share("undetermined"),
-            classes=classes,
+            size_shares=sizes.mean(axis=0),
+            decision_shares={each: float(np.mean([shares[each] for shares in self._decisions])) for each in DECISIONS},
         )
 
 

@@ -5,7 +5,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from coverset.evaluation.layout import Level, levels, percent
+from coverset.evaluation.layout import Level, levels, other_notes, percent
 from coverset.evaluation.notes import percent_asked
 from coverset.evaluation.results import ClassResult, Evaluation
 
@@ -13,11 +13,12 @@ METHODS_ACROSS = 3
 
 
 def to_terminal(evaluation: Evaluation) -> RenderableType:
-    """Tables for a rich console."""
+    """What `evaluate` found, as tables for a rich console."""
     patients = f" of {evaluation.patients:,} patients" if evaluation.unit == "patient" else ""
     parts: list[RenderableType] = [
         _text(evaluation.title, style="bold"),
         _text(f"{evaluation.images:,} images{patients}, {percent(evaluation.accuracy)} accurate"),
+        *(_text(f"Warning: {caveat}", style="bold yellow") for caveat in evaluation.caveats),
     ]
     for level in levels(evaluation):
         for start in range(0, len(level.results), METHODS_ACROSS):
@@ -28,7 +29,7 @@ def to_terminal(evaluation: Evaluation) -> RenderableType:
         for each in evaluation.classes
         if each.patients_needed
     ]
-    return Group(*parts, *(_text(f"- {note}", style="dim") for note in evaluation.notes))
+    return Group(*parts, *(_text(f"- {note}", style="dim") for note in other_notes(evaluation)))
 
 
 def _table(level: Level, across: slice) -> Table:
