@@ -1,7 +1,8 @@
+import numpy as np
 import pytest
 
 from coverset.errors import DamagedBundle
-from coverset.model.seen import SEEN_FILE, Seen
+from coverset.model.seen import SEEN_FILE, SIGNATURES_FILE, Seen
 
 
 def test_saved_hashes_recognise_images_and_patients(tmp_path):
@@ -31,5 +32,22 @@ def test_a_bundle_without_hashes_has_none(tmp_path):
 
 def test_damaged_hashes_are_not_taken_for_absent_ones(tmp_path):
     (tmp_path / SEEN_FILE).write_text('{"salt": "00"')
+    with pytest.raises(DamagedBundle):
+        Seen.load(tmp_path)
+
+
+def test_signatures_are_kept_beside_the_hashes_in_an_order_of_their_own(tmp_path):
+    Seen.of([b"one", b"two"], None, np.stack([np.full((12, 12), grey, np.uint8) for grey in (9, 4)])).save(tmp_path)
+    assert Seen.load(tmp_path).signatures[:, 0, 0].tolist() == [4, 9]
+    (tmp_path / SIGNATURES_FILE).unlink()
+    seen = Seen.load(tmp_path)
+    assert (seen.signatures, seen.has_image(b"one")) == (None, True)
+
+
+@pytest.mark.parametrize("kept", [0, 100, None], ids=["empty", "cut short", "another shape"])
+def test_damaged_signatures_are_never_passed_over(tmp_path, kept):
+    Seen.of([b"one"], None, np.zeros((1, 12, 12 if kept is not None else 8), np.uint8)).save(tmp_path)
+    path = tmp_path / SIGNATURES_FILE
+    path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(DamagedBundle):
         Seen.load(tmp_path)

@@ -68,7 +68,7 @@ def train_tiny_bundle(path):
         turned = pixels[rows].rot90(step, (1, 2))
         torch.nn.functional.cross_entropy(network(turned), labels[rows], label_smoothing=0.05).backward()
         optimiser.step()
-    seen = Seen.of([image.digest for image in images], ["trained-on"])
+    seen = Seen.of([image.digest for image in images], ["trained-on"], np.stack([image.signature for image in images]))
     save_bundle(path, CONFIG, network.model.state_dict(), seen=seen, card="A model for tests.\n", half=True)
 
 
@@ -79,6 +79,14 @@ def tune_tiny_bundle(path):
     (archive := path.with_suffix(".zip")).write_bytes(zipped(samples))
     tune_on(path, archive, None, Limits(), lambda *progress: None)
     return path / "tuning.npz"
+
+
+def altered(image, turn=None, scale=1, kind="PNG", **options):
+    """A copy that was turned by one of Image.Transpose, resized, and saved in another format."""
+    copy = Image.open(io.BytesIO(image)).convert("RGB")
+    copy = copy if turn is None else copy.transpose(turn)
+    copy.resize((round(copy.width * scale), round(copy.height * scale))).save(encoded := io.BytesIO(), kind, **options)
+    return encoded.getvalue()
 
 
 def changed(image, change):

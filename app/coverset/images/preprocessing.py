@@ -2,11 +2,14 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+
+from coverset.images.signatures import Signature, signature_of
 
 Pixels = NDArray[np.uint8]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
@@ -32,12 +35,20 @@ class PreparedImage:
     pixels: Pixels
     digest: bytes
 
+    @cached_property
+    def signature(self) -> Signature:
+        return signature_of(self.pixels)
+
 
 def prepare_decoded(image: Image.Image, preprocessing: Preprocessing) -> PreparedImage:
     """Resize the whole of an RGB image: nothing is cropped."""
+    resampling = Image.Resampling[preprocessing.interpolation.upper()]
+    resized = image.resize((preprocessing.width, preprocessing.height), resampling)
+    return PreparedImage(np.asarray(resized), pixel_digest(image))
+
+
+def pixel_digest(image: Image.Image) -> bytes:
     digest = hashlib.sha256(b"%dx%d:" % image.size)
     for top in range(0, image.height, _BAND_ROWS):  # Copying a large image whole would more than double its memory.
         digest.update(image.crop((0, top, image.width, min(top + _BAND_ROWS, image.height))).tobytes())
-    resampling = Image.Resampling[preprocessing.interpolation.upper()]
-    resized = image.resize((preprocessing.width, preprocessing.height), resampling)
-    return PreparedImage(np.asarray(resized), digest.digest())
+    return digest.digest()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from coverset.errors import Fault, TooLarge, UnreadableImage
 from coverset.images.ahead import map_ahead
+from coverset.images.copies import CopyIndex
 from coverset.images.decoding import prepare
 from coverset.images.entries import faulty_rows
 from coverset.images.labelled import LabelledImage, LabelledSet
@@ -17,8 +18,12 @@ from coverset.images.preprocessing import PreparedImage, Preprocessing
 class LabelledScan:
     """Iterate to get each distinct image with its pixels, in order. `duplicates` counts the copies left out.
 
+    A flipped, turned, recompressed or resized copy is left out even if its label or patient differs. Only identical
+    pixels make that a fault, since one false match among a billion pairs would fail the whole set.
+
     After a fault nothing more is yielded, but the rest is checked, so that `FaultyRows` lists every row.
-    `refuse` may return a problem with an image. `on_progress(done, total)` may raise, to cancel.
+    `refuse` may return a problem with an image, and runs on the workers.
+    `on_progress(done, total)` may raise, to cancel.
     """
 
     labelled: LabelledSet
@@ -33,6 +38,7 @@ class LabelledScan:
         images = self.labelled.images
         self.duplicates = 0
         first_seen: dict[bytes, int] = {}
+        kept = CopyIndex()
         problems: dict[int, str] = {}
         with closing(map_ahead(self._prepare, images, self.workers)) as results:
             for index, (image, result) in enumerate(zip(images, results, strict=True)):
@@ -42,21 +48,21 @@ class LabelledScan:
                     problems[index] = result
                     continue
                 first = first_seen.setdefault(result.digest, index)
-                if self.refuse and (problem := self.refuse(image, result)):
-                    problems[index] = problem
-                elif problem := _contradiction(images[first], image):
+                if problem := _contradiction(images[first], image):
                     problems[index] = f"{problem} {_mark_copies(images[first], first)}"
                     problems.setdefault(first, problems[index])
-                elif first != index:
+                elif first != index or kept.has_copy(result.signature):
                     self.duplicates += 1
                 elif not problems:
+                    kept.add(result.signature)
                     yield image, result
         if problems:
             raise faulty_rows([Fault(images[i].file.name, problems[i], images[i].row) for i in sorted(problems)])
 
     def _prepare(self, image: LabelledImage) -> PreparedImage | str:
         try:
-            return prepare(image.file.read_within(self.limits), self.preprocessing, self.limits)
+            prepared = prepare(image.file.read_within(self.limits), self.preprocessing, self.limits)
+            return (self.refuse and self.refuse(image, prepared)) or prepared
         except (UnreadableImage, TooLarge) as error:
             return str(error)
 

@@ -1,26 +1,47 @@
 """Decides whether a labelled image overlaps with the data that made a model."""
 
-from dataclasses import dataclass
+from PIL import Image
 
-from coverset.images import LabelledImage, Limits, PreparedImage, Preprocessing
+from coverset.images import LabelledImage, Limits, PreparedImage, Preprocessing, decode
+from coverset.images.copies import CopyIndex
+from coverset.images.preprocessing import pixel_digest
+from coverset.images.signatures import is_plain
 from coverset.model.seen import Seen
 
 
-@dataclass(frozen=True)
 class OverlapCheck:
-    """`trained_on` is None for an imported model, and `tuned_on` for one that was never tuned."""
+    """`trained_on` is None for an imported model, and `tuned_on` for one that was never tuned. Safe on any thread."""
 
-    trained_on: Seen | None
-    tuned_on: Seen | None
-    preprocessing: Preprocessing
-    limits: Limits
+    def __init__(
+        self, trained_on: Seen | None, tuned_on: Seen | None, preprocessing: Preprocessing, limits: Limits
+    ) -> None:
+        self._trained_on, self._colour, self._limits = trained_on, preprocessing.colour, limits
+        self._uses = {use: seen for use, seen in (("trained or validated", trained_on), ("tuned", tuned_on)) if seen}
+        self._indexes = {
+            use: CopyIndex(seen.signatures) for use, seen in self._uses.items() if seen.signatures is not None
+        }
+        # A trained model is tuned on its training images, so their signatures serve for both.
+        self._has_signatures = next(iter(self._uses), None) in self._indexes
 
     def problem(self, image: LabelledImage, prepared: PreparedImage) -> str | None:
         """Why the image can't calibrate or evaluate the model, if it can't."""
-        if self.trained_on and self.trained_on.has_image(prepared.digest):
-            return "The model was trained or validated on this image."
-        if self.tuned_on and self.tuned_on.has_image(prepared.digest):
-            return "The model was tuned on this image."
-        if self.trained_on and image.patient is not None and self.trained_on.has_patient(image.patient):
+        if use := self._use_of([prepared.digest]):
+            return f"The model was {use} on this image."
+        if self._uses and (use := self._use_of_original(image, prepared)):
+            return f"This is a flipped, turned, resized or recompressed copy of an image that the model was {use} on."
+        if self._trained_on and image.patient is not None and self._trained_on.has_patient(image.patient):
             return "The model was trained or validated on this patient."
         return None
+
+    def _use_of(self, digests: list[bytes]) -> str | None:
+        return next((use for use, seen in self._uses.items() if any(map(seen.has_image, digests))), None)
+
+    def _use_of_original(self, image: LabelledImage, prepared: PreparedImage) -> str | None:
+        for use, index in self._indexes.items():
+            if index.has_copy(prepared.signature):
+                return use
+        if self._has_signatures and not is_plain(prepared.signature):
+            return None
+        # Signatures can't tell here. Hashes still find lossless flips and turns, at the cost of decoding again.
+        whole = decode(image.file.read(), self._colour, self._limits)
+        return self._use_of([pixel_digest(whole.transpose(turn)) for turn in Image.Transpose])

@@ -1,6 +1,6 @@
 """Measures a bundle's tuning on sample images: never on calibration images."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -70,7 +70,7 @@ class Trial:
 
 
 def tune(
-    bundle: Bundle, training: Images, validation: Images, digests: Sequence[bytes], progress: OnStage, merge: bool
+    bundle: Bundle, training: Images, validation: Images, seen: Seen, progress: OnStage, merge: bool
 ) -> tuple[Tuning, list[Trial]]:
     """Choose the fastest plan that costs next to nothing, and summarise what the model's images are like."""
     training, validation = training.thinned(MOST_SAMPLES), validation.thinned(MOST_SAMPLES)
@@ -92,7 +92,6 @@ def tune(
     # Each engine embeds a little differently, and one summary has to serve them all.
     known = [_run(engine, training, "Summarising the images", progress)[1] for engine, _ in runs]
     samples = _sample(known, training), _sample([embeddings for _, embeddings in runs], validation)
-    seen = Seen.of(digests[row] for row in np.union1d(training.rows, validation.rows))
     return Tuning(plan, Scope.fit(*samples, len(bundle.config.classes)), seen), trials
 
 

@@ -31,6 +31,8 @@ class Tuning:
             arrays |= self.scope.to_arrays()
         if self.seen:
             arrays |= {"seen.salt": self.seen.salt.hex(), "seen.images": sorted(self.seen.images)}
+            if self.seen.signatures is not None:
+                arrays["seen.signatures"] = self.seen.signatures
         buffer = io.BytesIO()
         np.savez_compressed(buffer, allow_pickle=False, **arrays)
         return buffer.getvalue()
@@ -50,5 +52,10 @@ class Tuning:
         return cls(
             Plan(ranges, tuple(arrays["tokens"].tolist())) if ranges else None,
             Scope.from_arrays(arrays) if "scope.limits" in arrays else None,
-            Seen(bytes.fromhex(arrays["seen.salt"].item()), frozenset(arrays["seen.images"].tolist()), None),
+            Seen(
+                bytes.fromhex(arrays["seen.salt"].item()),
+                frozenset(arrays["seen.images"].tolist()),
+                None,
+                arrays.get("seen.signatures"),
+            ),
         )

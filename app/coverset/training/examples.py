@@ -19,6 +19,8 @@ from numpy.typing import NDArray
 from coverset.errors import TooLarge, UnreadableImage
 from coverset.images import LabelledImage, LabelledScan, LabelledSet, Limits, Pixels, Preprocessing, decode
 from coverset.images.decoding import image_format
+from coverset.images.signatures import Signature
+from coverset.model.seen import Seen
 from coverset.model.tuner import OnStage
 
 Indices = NDArray[np.intp]
@@ -31,6 +33,7 @@ class Examples:
     classes: tuple[str, ...]
     images: list[LabelledImage]
     digests: list[bytes]
+    signatures: Signature
     pixels: Pixels
     labels: Indices
     patients: Indices
@@ -41,6 +44,11 @@ class Examples:
         digest = hashlib.sha256(json.dumps([self.classes, self.labels.tolist(), self.patients.tolist()]).encode())
         digest.update(b"".join(self.digests))
         return digest.hexdigest()
+
+    def seen(self, rows: Indices, with_patients: bool) -> Seen:
+        """The copies that the scan left out need no record: they match the signatures of the images that it kept."""
+        patients = (str(self.images[row].patient) for row in rows) if with_patients else None
+        return Seen.of((self.digests[row] for row in rows), patients, self.signatures[rows])
 
 
 def choose_input_size(labelled: LabelledSet, limits: Limits) -> int:
@@ -57,18 +65,20 @@ def load_examples(
     labelled: LabelledSet, preprocessing: Preprocessing, limits: Limits, scratch: Path, on_progress: OnStage
 ) -> Examples:
     """Decode as calibration and prediction do. The file in `scratch` has no name, so no crash leaves pixels behind."""
-    images, digests = [], []
+    images, digests, signatures = [], [], []
     scan = LabelledScan(labelled, preprocessing, limits, on_progress=partial(on_progress, "Reading images"))
     with TemporaryFile(dir=scratch) as file:
         for image, prepared in scan:
             file.write(prepared.pixels.tobytes())
             images.append(image)
             digests.append(prepared.digest)
+            signatures.append(prepared.signature)
         file.flush()
         pixels = np.memmap(file, np.uint8, "r", shape=(len(images), preprocessing.height, preprocessing.width, 3))
     ids = [image.patient or index for index, image in enumerate(images)]
     labels = np.array([image.label for image in images])
-    return Examples(labelled.classes, images, digests, pixels, labels, np.unique(ids, return_inverse=True)[1])
+    patients = np.unique(ids, return_inverse=True)[1]
+    return Examples(labelled.classes, images, digests, np.stack(signatures), pixels, labels, patients)
 
 
 def write_archive(path: Path, examples: Examples, rows: Indices) -> None:

@@ -12,7 +12,6 @@ from coverset.images import LabelledSet, Limits, Preprocessing, open_labelled
 from coverset.images.limits import DEFAULT_LIMITS
 from coverset.model.bundle import Bundle
 from coverset.model.saving import refuse_taken, save_bundle
-from coverset.model.seen import Seen
 from coverset.model.tuner import OnStage
 from coverset.training.backbone import build_network
 from coverset.training.card import model_card
@@ -72,11 +71,12 @@ def train(
         )
         if held_out is not None:
             write_archive(held_out, examples, spare)
+        used = np.setdiff1d(np.arange(len(examples.images)), spare)
         save_bundle(
             destination,
             outcome.config,
             contest.checkpoint(chosen.architecture, 0).load()[0]["model"],
-            seen=_seen(examples, spare, hash_patients and labelled.has_patients),
+            seen=examples.seen(used, hash_patients and labelled.has_patients),
             card=model_card(destination.name, outcome, recipe),
             half=True,
         )
@@ -129,12 +129,6 @@ def _first_fold_of_best(runs: list[Run]) -> Run:
         )
 
     return min((run for run in runs if run.fold == 0), key=mean_loss)
-
-
-def _seen(examples: Examples, held_out: Indices, with_patients: bool) -> Seen:
-    rows = np.setdiff1d(np.arange(len(examples.images)), held_out)
-    patients = (str(examples.images[row].patient) for row in rows) if with_patients else None
-    return Seen.of((examples.digests[row] for row in rows), patients)
 
 
 def _notes(labelled: LabelledSet, examples: Examples, folds: list[Fold], held_out: Indices) -> tuple[str, ...]:

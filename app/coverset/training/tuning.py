@@ -3,6 +3,8 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+
 from coverset.errors import InvalidInput
 from coverset.images import Limits, open_labelled
 from coverset.model import tuner
@@ -20,7 +22,8 @@ def tune_bundle(
     if missing := [name for label, name in enumerate(examples.classes) if label not in examples.labels[fold.training]]:
         raise InvalidInput(f"The samples need images of every class. Add some of: {', '.join(missing)}.")
     training, validation = (tuner.Images(examples.pixels, examples.labels, rows) for rows in vars(fold).values())
-    tuning, trials = tuner.tune(bundle, training, validation, examples.digests, on_progress, merge)
+    seen = examples.seen(np.union1d(fold.training, fold.validation), with_patients=False)
+    tuning, trials = tuner.tune(bundle, training, validation, seen, on_progress, merge)
     draft = bundle.path / f".{TUNING_FILE}"
     draft.write_bytes(tuning.to_bytes(bundle))
     draft.replace(bundle.path / TUNING_FILE)
