@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.support.client import detail, wait_until
-from tests.support.data import CLASSES, TRAINING_SEEDS, by_image, by_patient, png
+from tests.support.data import CLASSES, TRAINING_SEEDS, by_image, by_patient, png, zipped
 
 
 def guarantees(answer, field):
@@ -82,30 +82,6 @@ def test_bad_options_are_refused_before_any_job(client, form):
     assert client.get("/v1/jobs").json() == []
 
 
-@pytest.mark.parametrize(
-    ("files", "form", "reason"),
-    [
-        (by_patient(5), {}, "in every set"),
-        (by_patient(), {"unit": "image"}, "by image"),
-        (by_patient(), {"method": "marginal"}, "lose its guarantee"),
-    ],
-)
-def test_a_weaker_calibration_waits_to_be_activated(calibrated, files, form, reason):
-    weaker = calibrated.calibrate(files, **form)
-
-    assert not weaker["active"]
-    assert reason in weaker["held_back"][0]
-    assert calibrated.predict().json()["calibration"]["id"] == calibrated.calibration["id"]
-    for chosen in (weaker, calibrated.calibration):
-        assert calibrated.post(f"{calibrated.model}/calibrations/{chosen['id']}/activate").json()["active"]
-        assert calibrated.predict().json()["calibration"]["id"] == chosen["id"]
-
-
-def test_activate_overrides_the_default(calibrated):
-    assert not calibrated.calibrate(by_patient(25), activate="false")["active"]
-    assert calibrated.calibrate(by_patient(5), activate="true")["active"]
-
-
 def test_each_answer_says_which_classes_are_guaranteed(client):
     for form, guaranteed, approximate in [
         ({"method": "marginal", "score": "raps"}, 0, False),
@@ -139,10 +115,32 @@ def test_a_calibration_is_refused_once_its_pipeline_changes(calibrated, home, ch
     assert calibrated.calibrate(by_patient(5))["active"]
 
 
-def test_an_imported_model_says_that_overlap_was_not_checked(serve, home):
+def test_an_imported_model_says_everywhere_that_overlap_was_not_checked(serve, run, home):
     (home / "models" / "tiny" / "seen.json").unlink()
+    (home / "cases.zip").write_bytes(zipped(by_patient()))
+    client = serve()
 
-    assert any("imported" in note for note in serve().calibrate()["notes"])
+    assert any("imported" in note for note in client.calibrate()["notes"])
+    assert any("imported" in note for note in client.predict().json()["notes"])
+    assert "imported" in run("evaluate", home / "cases.zip", "-m", "tiny", "--splits", 2)[1]
+
+
+def test_a_reference_calibration_keeps_its_caveats(serve, run, home):
+    (home / "models" / "tiny" / "seen.json").unlink()
+    (home / "cases.zip").write_bytes(zipped(by_patient()))
+
+    run("calibrate", home / "cases.zip", "-m", "tiny", "--reference", "--unit", "image")
+
+    answer = serve().predict().json()
+    assert all(guarantees(answer, "approximate"))
+    assert any("imported" in note for note in answer["notes"])
+
+
+def test_the_report_and_the_result_expect_the_same_share_of_single_answers(calibrated):
+    report = calibrated.get(f"{calibrated.model}/calibrations/{calibrated.calibration['id']}/report?format=json").json()
+
+    assert report["results"][0]["single"] == pytest.approx(calibrated.calibration["expected_single"])
+    assert report["results"][0]["single"] > 0.8
 
 
 def test_the_report_is_a_page_or_json(calibrated):

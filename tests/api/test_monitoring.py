@@ -1,8 +1,9 @@
-import numpy as np
+import json
+
 import pytest
 
 from tests.support.client import wait_until, without_id
-from tests.support.data import by_patient, changed, png
+from tests.support.data import CLASSES, by_image, by_patient, changed, png, zipped
 
 pytestmark = pytest.mark.usefixtures("tuned")
 
@@ -21,28 +22,7 @@ def review(client, image, label, patient, audited):
     return id
 
 
-@pytest.mark.parametrize(
-    "change",
-    [lambda pixels: pixels * 0 + 245, lambda pixels: np.random.default_rng(0).integers(0, 256, pixels.shape)],
-    ids=["blank", "noise"],
-)
-def test_an_image_unlike_the_models_is_flagged_and_keeps_its_set(calibrated, change):
-    odd = calibrated.predict(changed(png(1), change), coverage="0.99").json()
-
-    assert odd["decision"] == "out_of_scope"
-    assert odd["prediction_set"] == ["neutrophil", "lymphocyte", "eosinophil"]
-    assert odd["scope_p_value"] == 1 / 21
-    assert "unlike" in odd["notes"][0]
-
-
-def test_the_models_own_images_are_seldom_flagged(calibrated):
-    results = calibrated.batch({str(seed): png(seed, seed % 3) for seed in range(500, 560)}).json()["results"]
-
-    assert sum(each["prediction"]["decision"] == "out_of_scope" for each in results) <= 3
-
-
 def test_a_new_stain_rings_the_alarm_everywhere_until_a_new_calibration(calibrated, serve):
-    calibrated.calibrate(by_patient(80))  # With few patients to rank against, an alarm is slow.
     for seed in range(500, 530):
         calibrated.predict(png(seed, seed % 3), form={"patient": seed})
     assert monitoring(calibrated)["alarms"] == []
@@ -55,6 +35,7 @@ def test_a_new_stain_rings_the_alarm_everywhere_until_a_new_calibration(calibrat
     assert (seen["inputs"]["alarm"], seen["inputs"]["observations"]) == (True, 75)
     assert answer["alarms"] == seen["alarms"]
     assert answer["alarms"][0]["message"] in answer["notes"]
+    assert not any(each["guarantee"]["guaranteed"] for each in answer["classes"])
     assert monitoring(serve())["inputs"] == seen["inputs"]
     calibrated.calibrate(by_patient(21))
     assert calibrated.predict().json()["alarms"] == monitoring(calibrated)["alarms"] == []
@@ -88,7 +69,6 @@ def test_observed_coverage_counts_each_patient_once(calibrated):
 
 
 def test_only_audited_misses_ring_a_classs_alarm_and_corrections_withdraw_it(calibrated):
-    calibrated.calibrate(by_patient(80))
     for seed in range(20):
         review(calibrated, png(seed, kind=1), "neutrophil", f"sent {seed}", audited=False)
     assert not monitoring(calibrated)["classes"][0]["drift"]["alarm"]
@@ -99,6 +79,75 @@ def test_only_audited_misses_ring_a_classs_alarm_and_corrections_withdraw_it(cal
     for id in misses:
         calibrated.put(f"/v1/predictions/{id}/outcome", json={"label": None, "audited": True})
     assert not monitoring(calibrated)["classes"][0]["drift"]["alarm"]
+
+
+def test_a_failed_audit_is_a_warning_before_it_is_an_alarm(calibrated):
+    assert monitoring(calibrated)["status"] == "not_yet_checked"
+
+    for seed in range(30):
+        review(calibrated, png(seed % 20, kind=seed % 5 == 0), "neutrophil", f"audited {seed}", audited=True)
+
+    seen = monitoring(calibrated)
+    assert (seen["status"], seen["alarms"]) == ("warning", [])
+    assert [each["drift"]["status"] for each in seen["classes"]] == ["warning", "not_yet_checked", "not_yet_checked"]
+    assert "80.0%" in seen["warnings"][0]
+
+
+def test_misses_that_last_ring_though_they_have_joined_the_ranks(calibrated):
+    for seed in range(120):
+        review(calibrated, png(seed % 20, kind=seed % 10 in (2, 5, 9)), "neutrophil", seed + 1, audited=True)
+
+    assert [alarm["label"] for alarm in monitoring(calibrated)["alarms"]] == ["neutrophil"]
+
+
+def test_no_change_is_found_only_once_every_class_has_been_audited(calibrated):
+    for seed in range(30):
+        assert monitoring(calibrated)["status"] == "not_yet_checked" or seed > 6
+        review(calibrated, png(seed // 3, seed % 3), CLASSES[seed % 3], f"audited {seed}", audited=True)
+
+    assert monitoring(calibrated)["status"] == "no_change_found"
+
+
+def test_images_without_an_id_are_no_patients_under_a_calibration_by_image(client):
+    client.calibrate(by_image(), unit="image")
+
+    for seed in range(500, 530):
+        review(client, restained(seed), "neutrophil", "", audited=True)
+
+    seen = monitoring(client)
+    assert (seen["alarms"], seen["unidentified"], seen["classes"][0]["audited"]["patients"]) == ([], 30, 1)
+
+
+def test_audits_of_random_images_are_weighed_by_patient(calibrated):
+    for patient in range(24):
+        is_large = patient < 4
+        images = {str(n): png(n, kind=not is_large) for n in range(20 if is_large else 1)}
+        first = calibrated.batch(images, patient=f"p{patient}").json()["results"][0]["prediction"]
+        if patient < 5:
+            calibrated.put(f"/v1/predictions/{first['id']}/outcome", json={"label": "neutrophil", "audited": True})
+
+    assert monitoring(calibrated)["classes"][0]["audited"]["coverage"] == pytest.approx(4 / 24)
+
+
+def test_diagnoses_that_the_model_lacks_are_shown_with_what_they_were_called(calibrated):
+    for seed in range(3):
+        review(calibrated, png(seed, kind=1), None, f"blasts {seed}", audited=seed > 0)
+
+    seen = monitoring(calibrated)
+    assert seen["other_diagnoses"] == {"reviewed": 3, "audited": 2, "single": {"lymphocyte": 3}}
+    assert (seen["status"], "3 as lymphocyte" in seen["warnings"][0]) == ("warning", True)
+
+
+def test_the_command_alone_rings_the_alarm(run, home):
+    (home / "cases.zip").write_bytes(zipped(by_patient(40)))
+    run("calibrate", home / "cases.zip", "-m", "tiny")
+
+    def predict(seed):
+        (home / "cell.png").write_bytes(restained(seed))
+        return run("predict", home / "cell.png", "-m", "tiny", "--patient", seed, "--json")
+
+    assert any("Alarm" in predict(seed)[2] for seed in range(500, 520))
+    assert json.loads(predict(520)[1])["results"][0]["prediction"]["alarms"]
 
 
 def test_a_tuned_model_serves_in_int8_with_the_same_answer_in_a_batch(calibrated):

@@ -58,6 +58,23 @@ def test_an_empty_set_stays_empty_unless_asked(calibrated):
     assert (empty["prediction_set"], empty["decision"]) == ([], "empty")
     assert (filled["prediction_set"], filled["decision"]) == (["neutrophil"], "undetermined")
     assert filled["classes"][0]["added"]
+    assert (empty["likeliest"], empty["headline"]) == ("neutrophil", "No diagnosis fits")
+    assert "The likeliest is neutrophil" in empty["meaning"]
+
+
+def test_a_single_never_overrules_the_model(calibrated):
+    answer = calibrated.predict(coverage=["neutrophil:0.01", "lymphocyte:0.99"]).json()
+
+    assert answer["prediction_set"] == ["neutrophil", "lymphocyte"]
+    assert [each["added"] for each in answer["classes"]] == [True, False, False]
+
+
+def test_a_class_with_too_few_patients_cannot_be_ruled_out_and_the_answer_says_that_the_others_were(calibrated):
+    answer = calibrated.predict(png(3, kind=2), coverage="eosinophil:0.99").json()
+
+    assert (answer["decision"], answer["headline"]) == ("undetermined", "eosinophil can't be ruled out")
+    assert "Every other diagnosis was ruled out" in answer["meaning"]
+    assert "no finding" not in str(answer)
 
 
 def test_confidence_can_be_asked_for_one_request(calibrated):

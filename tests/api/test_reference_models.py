@@ -59,6 +59,13 @@ def test_every_class_is_covered_within_its_sampling_band(lab, shared_data, model
         assert low <= covered <= high
 
 
+def test_a_near_certain_basophil_is_not_called_something_else(lab, shared_data):
+    with zipfile.ZipFile(shared_data / "blood-cells" / "test.zip") as archive:
+        answer = lab("blood-cells").predict(archive.read("basophil/BA_844617.jpg")).json()
+
+    assert (answer["decision"], answer["headline"]) == ("ambiguous", "basophil or immature_granulocyte")
+
+
 @pytest.mark.slow
 def test_the_public_calibration_archive_calibrates_by_patient(lab, shared_data):
     calibration = lab("breast-idc").calibrate((shared_data / "breast-idc" / "calibration.zip").read_bytes())

@@ -89,7 +89,7 @@ def test_a_reference_calibration_travels_with_its_bundle(run, cells, home, serve
     reference = client.predict().json()["calibration"]
     assert reference["source"] == "reference"
 
-    assert client.calibrate(by_patient(5))["active"]
+    assert client.calibrate(by_patient(21))["active"]
     assert client.post(f"{client.model}/calibrations/{reference['id']}/activate").json()["active"]
     assert client.predict().json()["calibration"] == reference
 

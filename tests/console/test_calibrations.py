@@ -60,7 +60,7 @@ def test_refusals_faulty_rows_and_a_weaker_calibration(calibrated, visit):
     page.get_by_label("Table of labels").set_input_files(files({"labels.csv": table.encode()}))
     page.get_by_label("Count once").select_option("image")
     press(page, "Calibrate")
-    expect(page.get_by_role("article").first).to_contain_text("Held back, because it promises less. It is by image")
+    expect(page.get_by_role("article").first).to_contain_text("Held back. It is by image")
     assert active(calibrated)["unit"] == "patient"
 
     press(page, "Activate")

@@ -47,14 +47,14 @@ def test_each_image_gets_its_own_answer_or_error(tuned, client, visit):
     expect(card(page, "dropped.png")).to_contain_text("only this one fits")
 
 
-def test_forced_labels_are_no_finding_and_other_scores_show_p_values(client, visit):
+def test_forced_labels_cannot_be_ruled_out_and_other_scores_show_p_values(client, visit):
     client.calibrate(by_patient(3))
     page = visit(client)
 
     choose_images(page, {"forced.png": png(500)})
 
-    expect(card(page, "forced.png").get_by_role("heading")).to_have_text("No finding")
-    expect(card(page, "forced.png").get_by_text("Always included: no finding")).to_have_count(3)
+    expect(card(page, "forced.png").get_by_role("heading")).to_have_text("No diagnosis can be ruled out")
+    expect(card(page, "forced.png").get_by_text("Can\u2019t be ruled out")).to_have_count(3)
 
     client.calibrate(score="aps", coverage=["0.9", "eosinophil:0.99"])
     choose_images(page, {"aps.png": first_with(client, "ambiguous")[0]})

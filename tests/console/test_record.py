@@ -4,7 +4,7 @@ import io
 from playwright.sync_api import expect
 
 from tests.console.pages import card, choose_images, downloaded, go, press
-from tests.support.data import by_patient, changed, png
+from tests.support.data import changed, png
 
 
 def test_search_paging_export_and_a_corrected_outcome(calibrated, visit):
@@ -42,13 +42,12 @@ def test_search_paging_export_and_a_corrected_outcome(calibrated, visit):
 
 
 def test_monitoring_keeps_audited_cases_apart_and_shows_an_alarm(tuned, calibrated, visit):
-    calibrated.calibrate(by_patient(80))  # With few patients to rank against, an alarm is slow.
     for kind, audited in [(0, True), (1, False)]:
         id = calibrated.predict(png(0, kind), form={"patient": f"reviewed {kind}"}).json()["id"]
         calibrated.put(f"/v1/predictions/{id}/outcome", json={"label": "neutrophil", "audited": audited})
     page = visit(calibrated, "monitoring")
 
-    expect(page.get_by_text("No alarm.")).to_be_visible()
+    expect(page.get_by_text("Not yet checked.")).to_be_visible()
     expect(page.get_by_role("row", name="neutrophil").get_by_role("cell")).to_contain_text(["95%", "100.0%", "50.0%"])
     expect(page.get_by_text("not a random sample")).to_be_visible()
     expect(page.locator("rect.single")).to_have_count(1)
@@ -63,3 +62,14 @@ def test_monitoring_keeps_audited_cases_apart_and_shows_an_alarm(tuned, calibrat
     go(page, "Images")
     choose_images(page, {"cell.png": png(0)})
     expect(card(page, "cell.png").get_by_text("Alarm: recent images")).to_have_count(1)
+
+
+def test_a_failed_audit_is_never_shown_in_green(calibrated, visit):
+    for seed in range(30):
+        id = calibrated.predict(png(seed % 20, kind=seed % 5 == 0), form={"patient": f"p{seed}"}).json()["id"]
+        calibrated.put(f"/v1/predictions/{id}/outcome", json={"label": "neutrophil", "audited": True})
+
+    page = visit(calibrated, "monitoring")
+
+    expect(page.locator(".notice.warn")).to_contain_text("significantly under the 95% asked")
+    expect(page.locator(".notice.good")).to_have_count(0)

@@ -138,6 +138,18 @@ def test_a_predict_key_sees_only_its_own_slides(calibrated):
         assert detail(calibrated.request(method, f"/v1/jobs/{other['id']}{path}"), 404)
 
 
+def test_a_change_that_is_there_from_the_first_slide_rings(calibrated):
+    restained = (mosaic(known_tiles()) * (0.7, 1.0, 0.6)).astype("uint8")
+    seen = []
+
+    for patient in range(10):
+        job = analyse(calibrated, pyramid(restained), {"patient": f"p{patient}"})
+        seen.append(calibrated.get(f"{calibrated.model}/monitoring").json()["inputs"])
+
+    assert [seen[0]["status"], seen[-1]["status"]] == ["not_yet_checked", "alarm"]
+    assert not any(each["guarantee"]["guaranteed"] for each in job["result"]["classes"])
+
+
 def test_a_slide_is_one_observation_and_goes_with_its_patient(calibrated, home):
     for _ in range(2):
         job = analyse(calibrated, pyramid(mosaic(known_tiles())), {"patient": "7"})

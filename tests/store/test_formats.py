@@ -2,9 +2,11 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 
+from coverset.model.evidence import Evidence
 from tests.conftest import ROOT
 from tests.support.data import by_patient
 
@@ -40,3 +42,15 @@ def test_format_1_opens_whole(serve, home):
         assert client.post(f"{client.model}/calibrations/{calibration['id']}/activate").json()["active"]
     refused = client.run_job(by_patient(2) | {"neutrophil/new/seen.png": (old / "seen.png").read_bytes()})
     assert "trained" in refused["error"]["detail"]
+
+
+def test_a_reference_calibration_keeps_its_id_when_only_its_scope_check_changes(serve, home):
+    old = shutil.copytree(FIXTURE, home / "old")
+    recorded = json.loads((old / "expected.json").read_text())
+    path = old / "models" / "tiny" / "calibration.npz"
+    path.write_bytes(replace(Evidence.from_bytes(path.read_bytes()), scope_digest="another").to_bytes())
+
+    client = serve(store=old / "store", models=old / "models")
+
+    listed = client.get(f"{client.model}/calibrations", headers={"Authorization": f"Bearer {recorded['key']}"}).json()
+    assert holds(listed, recorded["json"]["/v1/models/tiny/calibrations"])

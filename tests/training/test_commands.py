@@ -66,7 +66,7 @@ def test_training_ends_with_tuning_and_importing_can(run, home, data, quick):
     run("import", home / "models/own", "--name", "plain")
 
     assert "is tuned" in run("import", home / "models/own", "--name", "sampled", "--samples", data)[1]
-    assert [bool(Tuning.of(Bundle.open(home / "models" / name)).scope) for name in ("own", "plain", "sampled")] == [
+    assert [bool(Tuning.of(Bundle.open(home / "models" / name)).seen) for name in ("own", "plain", "sampled")] == [
         True,
         False,
         True,

@@ -30,7 +30,7 @@ def calibrate(
     exclude_hardest: Annotated[int, typer.Option(help="For ccaps: how many of the hardest classes to leave out.")] = 0,
     guaranteed_classes: Annotated[list[str] | None, typer.Option(help="For ccaps: a class that counts.")] = None,
     allow_empty: Annotated[bool, ALLOW_EMPTY] = True,
-    activate: Annotated[bool | None, typer.Option(help="By default, unless it is weaker than the active one.")] = None,
+    activate: Annotated[bool | None, typer.Option(help="By default, unless it is weaker or useless.")] = None,
     reference: Annotated[bool, typer.Option("--reference", help="Write it into the bundle, not the store.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -67,6 +67,8 @@ def _show(calibration: "Calibration") -> None:
     state = "active" if calibration.active else "stored, but not active"
     say(f"Calibration {calibration.id} is {state}.")
     say(f"{calibration.images} images, by {calibration.unit}; {calibration.duplicates} repeats were counted once.")
+    if (single := calibration.expected_single) is not None:
+        say(f"The model is {calibration.accuracy:.1%} accurate on them. Expect {single:.0%} of answers to be single.")
     print_table(
         ["class", "coverage", "lower bound", "patients", "images", "threshold"],
         (

@@ -11,7 +11,7 @@ from coverset.cli.arguments import ALLOW_EMPTY, AsJson, Confidence, Coverage, Mo
 from coverset.cli.output import print_table, say
 
 if TYPE_CHECKING:
-    from coverset.service.answers import BatchItem
+    from coverset.service.answers import BatchItem, ClassAnswer
 
 
 def predict(
@@ -44,28 +44,36 @@ def predict(
     if as_json and as_csv:
         raise typer.BadParameter("Choose --json or --csv.")
     options = PredictionOptions(coverage=coverage or [], confidence=confidence, allow_empty=allow_empty)
-    failures = 0
+    failures, notes = 0, dict[str, None]()
 
-    def counting_failures(items: Iterator["BatchItem"]) -> Iterator["BatchItem"]:
+    def tallied(items: Iterator["BatchItem"]) -> Iterator["BatchItem"]:
         nonlocal failures
         for item in items:
             failures += item.error is not None
+            notes.update(dict.fromkeys(item.prediction.notes if item.prediction else ()))
             yield item
 
     with open_service() as service:
-        order = Order.of(service.models.get(model), options, OWNER)
+        served = service.models.get(model)
+        # No service may be running to keep the alarms up to date.
+        service.monitor.check_inputs(served.active())
+        order = Order.of(served, options, OWNER)
         # Among images, a slide fails alone, like any other file that is not one image.
         if slide or mpp is not None or all(is_slide(path, service.settings.limits) for path in paths):
             details = SlideOptions(patient=patient, reference=reference, mpp=mpp)
             form: Literal["table", "json", "csv"] = "json" if as_json else "csv" if as_csv else "table"
-            raise typer.Exit(1 if predict_slides(service, order, paths, details, output, form) else 0)
-        subject = Subject(patient=patient, reference=reference)
-        items = counting_failures(service.predictions.predict_paths(order, paths, subject))
-        if as_json or as_csv:
-            sys.stdout.writelines(batch_json(items) if as_json else batch_csv(items, order.model.classes))
+            failures = predict_slides(service, order, paths, details, output, form)
         else:
-            print_table(["file", "decision", "set (probability)"], map(_row, items))
-    for note in order.notes:
+            items = tallied(
+                service.predictions.predict_paths(order, paths, Subject(patient=patient, reference=reference))
+            )
+            if as_json or as_csv:
+                sys.stdout.writelines(batch_json(items) if as_json else batch_csv(items, order.model.classes))
+            else:
+                print_table(["file", "decision", "set (probability)"], map(_row, items))
+        service.monitor.check_inputs(order.calibration)
+        notes |= dict.fromkeys(alarm.message for alarm in order.calibration.alarms())
+    for note in notes:
         say(note, stderr=True)
     raise typer.Exit(1 if failures else 0)
 
@@ -73,9 +81,10 @@ def predict(
 def _row(item: "BatchItem") -> list[object]:
     if item.prediction is None:
         return [item.filename, "error", item.error and item.error.detail]
-    labels = (
-        f"{each.label} ({each.probability:.3f}{', forced' if each.added or each.guarantee.always_included else ''})"
-        for each in item.prediction.classes
-        if each.in_set
-    )
-    return [item.filename, item.prediction.decision, ", ".join(labels)]
+    found = item.prediction
+    labels = (f"{each.label} ({each.probability:.3f}{_standing(each)})" for each in found.classes if each.in_set)
+    return [item.filename, found.decision, ", ".join(labels) or f"none (the likeliest is {found.likeliest})"]
+
+
+def _standing(each: "ClassAnswer") -> str:
+    return ", added as likeliest" if each.added else ", can't be ruled out" if each.guarantee.always_included else ""

@@ -21,7 +21,7 @@ def tune(
         float, typer.Option(min=0.05, max=0.5, help="Of the patients, to check on. Give the one that training had.")
     ] = Recipe.validation_share,
 ) -> None:
-    """Give a model the int8 engine and the check for out-of-scope images. `train` does this by itself."""
+    """Give a model the int8 engine. `train` does this by itself."""
     from coverset.service.catalog import bundle_path
     from coverset.service.settings import Settings
     from coverset.training.tuning import tune_on

@@ -1,66 +1,97 @@
-"""A test of whether new patients are like the calibration's, which stays valid however often it is looked at."""
+"""The two alarms: one on new patients' images, and one for each class on its audited patients."""
 
-import math
 import random
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
 from collections.abc import Iterable
+from fractions import Fraction
 
 import numpy as np
 from scipy.special import exprel
 
-# The chance that any of a calibration's alarms ever rings without cause. Half goes to the alarm without labels,
-# and the classes' outcome alarms share the rest.
-FALSE_ALARM_RISK = 0.05
+from coverset.conformal.arrays import Floats, Indices
+from coverset.conformal.betting import Martingale, rate_payouts
+from coverset.conformal.bounds import coverage_lower_bound
+from coverset.conformal.ranking import Ranking, widen_ties
 
-# Each bet pays in proportion to `p ** power * exp(-rate * p)`, and 1 on average over uniform p-values.
+# Three chances of a false alarm, which add up to 5%: that the calibration set an image limit too low, that the images'
+# alarm rings by luck, and that any class's does.
+_LIMIT_RISK = Fraction(1, 100)
+_IMAGE_RISK = 0.01
+_AUDIT_RISK = 0.03
+
+# The shares of any class's patients that may lie beyond each of the image limits.
+_TAILS = np.array([0.03, 0.08, 0.18, 0.35, 0.6])
+_TAIL_BOLDNESS = np.array([0.1, 0.35, 0.8])[:, None]
+# A class with fewer patients sets no limit, so it would silence the alarm for all the others.
+_FEWEST_PATIENTS = 10
+
+_MISS_BOLDNESS, _MISS_SHARES = np.array([(0.03, 0.08), (0.1, 0.3), (0.14, 0.42), (0.4, 0.1)]).T
+# Each bet on a rank pays in proportion to `p ** power * exp(-rate * p)`, and 1 on average over uniform p-values.
 # Powers suit a change in a few patients, and rates a change in all.
 _POWERS, _RATES = np.array([(-0.5, 0), (-0.25, 0), (0, 0.5), (0, 1.2), (0, 3), (0, 7), (0, 16)]).T
-_LOG_SCALES = np.log((1 + _POWERS) / exprel(-_RATES))
-# Half of the stake is placed within this many observations, and the rest is kept for ever later changes.
-_PATIENCE = 50
+_RANK_SHARES = np.full(len(_RATES), 0.1 / len(_RATES))
 
 
-class DriftTest:
-    """A conformal test martingale. Feed it one observation for each patient, as a group and a strangeness.
+class ImageDriftTest(Martingale):
+    """Bets that new patients' images are stranger than those of every class in the calibration.
 
-    Each is ranked within its group among the calibration's and all earlier ones, and then joins them. While nothing
-    changes, those p-values are independent and uniform, so by Ville's inequality `evidence` ever reaches 1 / risk
-    with probability at most `risk`. Ranks against the calibration alone would share its luck, and ring falsely.
+    Each limit holds for each true class, and so for any mix of them: a change of prevalence can't ring it.
     """
 
-    def __init__(self, calibration: Iterable[tuple[int, float]], risk: float, seed: str) -> None:
-        self._pools: defaultdict[int, list[float]] = defaultdict(list)
-        for group, strangeness in sorted(calibration):
-            self._pools[group].append(strangeness)
+    def __init__(self, strangeness: Floats, labels: Indices, patients: Indices | None) -> None:
+        rows = (labels == label for label in np.unique(labels))
+        rankings = [Ranking(widen_ties(strangeness[own]), None if patients is None else patients[own]) for own in rows]
+        rankings = [ranking for ranking in rankings if ranking.patients >= _FEWEST_PATIENTS]
+        risk = _LIMIT_RISK / len(_TAILS) / max(len(rankings), 1)
+        limits = [[ranking.threshold(Fraction(str(tail)), risk) for ranking in rankings] for tail in _TAILS]
+        self._limits = np.array(
+            [max((np.inf if each is None else each for each in own), default=np.inf) for own in limits]
+        )
+        super().__init__(np.ones(_TAILS.size * _TAIL_BOLDNESS.size), _IMAGE_RISK)
+
+    def observe(self, strangeness: float) -> None:
+        """One image of a new patient."""
+        self.settle(self._payouts(strangeness), self._payouts(np.inf))
+
+    def _payouts(self, strangeness: float) -> Floats:
+        return rate_payouts((strangeness > self._limits) * 1.0, _TAILS, _TAIL_BOLDNESS).ravel()
+
+
+class AuditTest(Martingale):
+    """Bets on one class's audited patients: that they are missed too often, and that they are recognised less well.
+
+    For the second, each is ranked among the calibration's patients and all earlier ones, and then joins them, which
+    keeps the ranks independent. That notices a change before it costs coverage, but grows used to one that lasts.
+    """
+
+    def __init__(self, chances: Iterable[float], classes: int, seed: str) -> None:
+        """`chances` holds the probability that the model gave the class, for one image of each calibration patient."""
+        self._pool = sorted(chances)
         self._ties = random.Random(seed)
-        self._log_stakes = np.full(len(_RATES), -np.inf)
-        self.log_threshold = -math.log(risk)
-        self.log_evidence = 0.0
-        self.observations = 0
-        self.rang_after: int | None = None
+        super().__init__(np.concatenate([_MISS_SHARES, _RANK_SHARES]), _AUDIT_RISK / classes)
 
-    def observe(self, group: int, strangeness: float) -> None:
-        p_value = self._rank_and_join(self._pools[group], strangeness)
-        # A fresh share of the stake bets that the change begins here, so a long calm doesn't blunt the test.
-        kept_before, kept = (_PATIENCE / (_PATIENCE + count) for count in (self.observations, self.observations + 1))
-        self._log_stakes = np.logaddexp(self._log_stakes, math.log((kept_before - kept) / len(_RATES)))
-        self._log_stakes += _LOG_SCALES + _POWERS * math.log(p_value) - _RATES * p_value
-        self.log_evidence = float(np.logaddexp.reduce(self._log_stakes, initial=math.log(kept)))
-        self.observations += 1
-        if self.rang_after is None and self.log_evidence >= self.log_threshold:
-            self.rang_after = self.observations
-
-    def _rank_and_join(self, pool: list[float], strangeness: float) -> float:
-        below, through = bisect_left(pool, strangeness), bisect_right(pool, strangeness)
-        stranger, tied = len(pool) - through, through - below + 1
-        pool.insert(through, strangeness)
-        return (stranger + tied * (1 - self._ties.random())) / len(pool)
+    def observe(self, chance: float, missed: float, allowed: float) -> None:
+        """A patient: the chance given to one of their images, the share of them missed, and `allowed_miss_rate`."""
+        below, through = bisect_left(self._pool, chance), bisect_right(self._pool, chance)
+        self._pool.insert(through, chance)
+        p_value = (below + (through - below + 1) * (1 - self._ties.random())) / len(self._pool)
+        self.settle(_audit_payouts(missed, allowed, p_value), _audit_payouts(1, allowed, 1))
 
 
-def input_risk() -> float:
-    return FALSE_ALARM_RISK / 2
+def _audit_payouts(missed: float, allowed: float, p_value: float) -> Floats:
+    on_misses = rate_payouts(missed, allowed, _MISS_BOLDNESS) if allowed > 0 else np.ones(len(_MISS_BOLDNESS))
+    return np.concatenate([on_misses, rank_payouts(p_value)])
 
 
-def outcome_risk(classes: int) -> float:
-    return FALSE_ALARM_RISK / 2 / classes
+def rank_payouts(p_value: Floats | float) -> Floats:
+    payouts: Floats = (1 + _POWERS) / exprel(-_RATES) * p_value**_POWERS * np.exp(-_RATES * p_value)
+    return payouts
+
+
+def allowed_miss_rate(coverage: float, lower_bound: float, patients: int, guaranteed: bool) -> float:
+    """A sound calibration can lie a little under its level, so misses are held against its lower bound.
+
+    With several images a patient the stated bound is very cautious, and the one for an image each is taken instead.
+    """
+    misses = (1 - coverage) * (patients + 1) - 1
+    return 1 - max(lower_bound, coverage_lower_bound(patients, misses, True) if guaranteed and misses > -1e-9 else 0)

@@ -10,6 +10,14 @@ from coverset.conformal.ranking import Ranking, widen_ties
 
 # The most that any one class's images are flagged, on average over its patients.
 FALSE_FLAG_RATE = Fraction(15, 1000)
+# With fewer patients, a class's own p-value never reaches 0.05, however strange the image.
+_FEWEST_FOR_P_VALUES = 19
+
+
+def stray_limit(distances: Floats) -> float:
+    """Beyond this a calibration image is itself a stray, such as a blank, and may not let others like it pass."""
+    measured = distances[np.isfinite(distances)]
+    return 3 * float(np.quantile(measured, 0.9, method="lower")) if len(measured) else np.inf
 
 
 class OutlierTest:
@@ -20,18 +28,18 @@ class OutlierTest:
     """
 
     def __init__(self, distances: Floats, labels: Indices, patients: Indices | None, fallback: Sequence[float]) -> None:
-        rows = [labels == label for label in range(len(fallback))]
-        self._rankings = [
-            Ranking(widen_ties(distances[each]), None if patients is None else patients[each]) for each in rows
+        def ranked(rows: Flags) -> Ranking:
+            return Ranking(widen_ties(distances[rows]), None if patients is None else patients[rows])
+
+        measured = np.isfinite(distances)
+        by_class, pooled = [ranked(measured & (labels == label)) for label in range(len(fallback))], ranked(measured)
+        self._rankings = [each if each.patients >= _FEWEST_FOR_P_VALUES else pooled for each in by_class]
+        own = [ranking.threshold(FALSE_FLAG_RATE, None) for ranking in by_class]
+        limits = [
+            ranking.scores.max(initial=spare) if limit is None else limit
+            for ranking, limit, spare in zip(by_class, own, fallback, strict=True)
         ]
-        own = [ranking.threshold(FALSE_FLAG_RATE, None) for ranking in self._rankings]
-        # The calibration's images are in scope by definition, so they can only widen a fallback.
-        self._limits = np.array(
-            [
-                ranking.scores.max(initial=spare) if limit is None else limit
-                for ranking, limit, spare in zip(self._rankings, own, fallback, strict=True)
-            ]
-        )
+        self._limits = np.minimum(limits, np.maximum(fallback, stray_limit(distances)))
 
     def flags(self, distances: Floats) -> Flags:
         """`distances` has a row for each image and a column for each class."""

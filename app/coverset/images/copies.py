@@ -29,7 +29,7 @@ class CopyIndex:
         self._count = len(self._keys)
         self._tree = _tree_of(self._keys)
 
-    def has_copy(self, signature: Signature) -> bool:
+    def has_copy(self, signature: Signature, *, only_turned: bool = False) -> bool:
         key = _key(signature)
         reach = _NOISE + _SHARE * float(np.linalg.norm(key))
         _, rows = self._tree.query(key, _CANDIDATES, eps=_SLACK, distance_upper_bound=reach)
@@ -39,7 +39,10 @@ class CopyIndex:
             squares = np.vecdot(offsets, offsets)
             near = np.flatnonzero(squares < reach**2)
             rows = np.concatenate([rows, self._tree.n + near[np.argsort(squares[near])[:_CANDIDATES]]])
-        return len(rows) > 0 and not is_plain(signature) and bool(matches(signature, self._signatures[rows]).any())
+        if not len(rows) or is_plain(signature):
+            return False
+        found = matches(signature, self._signatures[rows])
+        return bool((found[~found[:, 0]] if only_turned else found).any())
 
     def add(self, signature: Signature) -> None:
         if self._count == len(self._keys):

@@ -18,8 +18,9 @@ from coverset.images.preprocessing import PreparedImage, Preprocessing
 class LabelledScan:
     """Iterate to get each distinct image with its pixels, in order. `duplicates` counts the copies left out.
 
-    A flipped, turned, recompressed or resized copy is left out even if its label or patient differs. Only identical
-    pixels make that a fault, since one false match among a billion pairs would fail the whole set.
+    A flipped or turned copy is left out even if its label or patient differs. Only identical pixels make that a
+    fault, since one false match among a billion pairs would fail the whole set. A look-alike that is the same way up
+    stays: it may be the same field from a second scanner, which the set is meant to hold.
 
     After a fault nothing more is yielded, but the rest is checked, so that `FaultyRows` lists every row.
     `refuse` may return a problem with an image, and runs on the workers.
@@ -51,7 +52,7 @@ class LabelledScan:
                 if problem := _contradiction(images[first], image):
                     problems[index] = f"{problem} {_mark_copies(images[first], first)}"
                     problems.setdefault(first, problems[index])
-                elif first != index or kept.has_copy(result.signature):
+                elif first != index or kept.has_copy(result.signature, only_turned=True):
                     self.duplicates += 1
                 elif not problems:
                     kept.add(result.signature)

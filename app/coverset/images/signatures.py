@@ -36,7 +36,7 @@ def is_plain(signature: Signature) -> bool:
 
 
 def matches(signature: Signature, others: Signature) -> NDArray[np.bool_]:
-    """Which of `others` show the same picture, in any of its eight orientations."""
+    """For each of `others`, in which of eight orientations it shows the same picture. The first is as it stands."""
     turned = signature.ravel()[_SYMMETRIES]
     ours, theirs = _steps(turned), _steps(others)[:, None]
     alike = _likeness(np.tanh(ours / _FULL_STEP), np.tanh(theirs / _FULL_STEP)) >= _LEAST_LIKENESS
@@ -45,7 +45,7 @@ def matches(signature: Signature, others: Signature) -> NDArray[np.bool_]:
         faint = np.maximum(np.abs(ours), np.abs(theirs)) < _FAINT_STEP
         alike &= _likeness(np.tanh(ours) * faint, np.tanh(theirs) * faint) >= _LEAST_FAINT_LIKENESS
         alike &= _likeness(_texture(turned), _texture(others)[:, None]) >= _LEAST_TEXTURE_LIKENESS
-    return np.asarray(alike.any(axis=1))
+    return np.asarray(alike)
 
 
 def _steps(signatures: Signature) -> Floats:

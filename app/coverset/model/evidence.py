@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coverset.model.engine import Floats, Logits
+from coverset.model.scope import Scope
 
 REFERENCE_FILE = "calibration.npz"
 
@@ -28,7 +29,8 @@ class EngineOutputs:
 class Evidence:
     """`patients` are numbered from 0, or absent when the unit is the image. `controls` are encoded drawings.
 
-    `scope` is the digest of the summary that the distances were measured from, if there was one.
+    `scope_digest` names the summary that the distances were measured from, if there was one. That is `scope`, or in
+    format 1 the bundle's. `known_patients` is how many the ids showed, whatever the unit.
     """
 
     fingerprint: str
@@ -38,19 +40,37 @@ class Evidence:
     uniforms: NDArray[np.float64]
     controls: Sequence[bytes]
     outputs: dict[str, EngineOutputs]
-    scope: str = ""
+    scope_digest: str = ""
+    scope: Scope | None = None
+    known_patients: int | None = None
+    duplicates: int = 0
+    notes: Sequence[str] = ()
+
+    def has_thresholds_of(self, other: "Evidence") -> bool:
+        """Whether both come from the same labelled images through the same engines."""
+        mine: list[Any]
+        theirs: list[Any]
+        mine, theirs = (
+            [each.fingerprint, each.salt, each.labels, each.patients, *(part.images for part in each.outputs.values())]
+            for each in (self, other)
+        )
+        return len(mine) == len(theirs) and all(map(np.array_equal, mine, theirs))
 
     def to_bytes(self) -> bytes:
         header = {
             "fingerprint": self.fingerprint,
             "salt": self.salt,
-            "scope": self.scope,
+            "scope": self.scope_digest,
+            "known_patients": self.known_patients,
+            "duplicates": self.duplicates,
+            "notes": self.notes,
             "engines": list(self.outputs),
         }
         arrays: dict[str, Any] = {
             "header": np.array(json.dumps(header)),
             "labels": self.labels,
             "uniforms": self.uniforms,
+            **(self.scope.to_arrays() if self.scope else {}),
         }
         if self.patients is not None:
             arrays["patients"] = self.patients
@@ -73,7 +93,9 @@ class Evidence:
                 salt=header["salt"],
                 uniforms=arrays["uniforms"],
                 controls=[arrays[name].tobytes() for name in arrays.files if name.startswith("control_")],
-                scope=header["scope"],
+                scope_digest=header["scope"],
+                scope=Scope.from_arrays(arrays),
+                **{name: header[name] for name in ("known_patients", "duplicates", "notes") if name in header},
                 outputs={
                     engine: EngineOutputs(*(arrays[f"{engine}_{part}"] for part in ("images", "controls", "distances")))
                     for engine in header["engines"]

@@ -34,7 +34,7 @@ class Pipeline:
         return self._runners[engine].get()
 
     def _start(self, load: Callable[[], Engine]) -> Runner:
-        return Runner(load(), self.bundle.config.preprocessing, self._on_batch, self.tuning.scope)
+        return Runner(load(), self.bundle.config.preprocessing, self._on_batch)
 
     def _working(self, *, exact: bool = False) -> Iterator[str]:
         failure, found = None, False

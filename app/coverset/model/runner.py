@@ -10,24 +10,22 @@ from coverset.errors import ModelFailure
 from coverset.images import Pixels, Preprocessing, in_groups
 from coverset.model.batching import Batcher
 from coverset.model.engine import Engine, Floats, Logits
-from coverset.model.scope import Scope
+from coverset.model.scope import appearance
 
 # How many images one thread takes through each stage together.
 GROUP_SIZE = 8
 
 
 class Reading(NamedTuple):
-    """An image's logits, and its distance from each class: zero if the bundle has no scope."""
+    """An image's logits, and what the scope check compares."""
 
     logits: Logits
-    distances: Floats
+    embedding: Floats
+    appearance: Floats
 
 
 class Runner:
-    def __init__(
-        self, engine: Engine, preprocessing: Preprocessing, on_batch: Callable[[int], None], scope: Scope | None = None
-    ) -> None:
-        self._scope = scope
+    def __init__(self, engine: Engine, preprocessing: Preprocessing, on_batch: Callable[[int], None]) -> None:
         self._engine = engine
         self._on_batch = on_batch
         shape = (max(engine.batch_sizes), preprocessing.height, preprocessing.width, 3)
@@ -68,7 +66,7 @@ class Runner:
     def _reading(self, pixels: Pixels, logits: Logits, embedding: Floats) -> Reading | ModelFailure:
         if not np.isfinite(logits).all():
             return ModelFailure("The model's output is not a number, so there is no set. Check the bundle's weights.")
-        return Reading(logits, self._scope.distances(embedding, pixels) if self._scope else np.zeros_like(logits))
+        return Reading(logits, embedding, appearance(pixels))
 
     def is_healthy(self) -> bool:
         """After a failed batch, try another, since a service that is not ready gets no traffic to recover with."""

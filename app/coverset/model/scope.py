@@ -1,4 +1,4 @@
-"""A compact summary of the images that a model knows, and an image's distance from it."""
+"""A compact summary of a calibration's images, and a new image's distance from each class in it."""
 
 import hashlib
 import io
@@ -7,18 +7,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image, ImageFilter
+from scipy.spatial.distance import cdist
 
 from coverset.images import Pixels
 from coverset.model.engine import Floats
 
-Labels = NDArray[np.intp]
-
-_SHRINKAGE = 0.01
 _SAMPLED_ROWS = 32
 _GRAIN_STEPS = (1, 2, 4, 8)
-_APPEARANCES_KEPT = 1024
 
 
 def appearance(pixels: Pixels) -> Floats:
@@ -32,114 +28,68 @@ def appearance(pixels: Pixels) -> Floats:
     return np.concatenate([means / 32, np.log(sizes + 0.1)])
 
 
-def varied_appearance(pixels: Pixels, turn: int) -> Floats:
-    """As it is, recompressed, softer or sharper, in turn.
-
-    Training images often share one resizing and encoding, and a summary of them alone would find any other strange.
-    """
+def resaving_changes(pixels: Pixels) -> Floats:
+    """What recompressing, softening and sharpening each do to an image's appearance."""
     image = Image.fromarray(pixels)
-    if turn % 4 == 1:
-        image.save(encoded := io.BytesIO(), "JPEG", quality=85)
-        image = Image.open(encoded)
-    elif turn % 4:
-        image = image.filter(ImageFilter.GaussianBlur(0.6) if turn % 4 == 2 else ImageFilter.UnsharpMask(1, 150, 0))
-    return appearance(np.asarray(image))
+    image.save(encoded := io.BytesIO(), "JPEG", quality=85)
+    copies = [
+        Image.open(encoded),
+        *map(image.filter, [ImageFilter.GaussianBlur(0.6), ImageFilter.UnsharpMask(1, 150, 0)]),
+    ]
+    return np.stack([appearance(np.asarray(copy)) for copy in copies]) - appearance(pixels)
 
 
 @dataclass(frozen=True)
 class Landmarks:
-    """Points of shape (classes, count, dimensions), in a space where every class has unit covariance."""
+    """Points of shape (classes, count, dimensions), in a space where every class has the same round spread.
+
+    The points of a class without images lie at infinity.
+    """
 
     whitening: Floats
     points: Floats
 
-    @classmethod
-    def fit(cls, vectors: Floats, labels: Labels, classes: int, examples: int) -> "Landmarks":
-        """Keep each class's mean and up to `examples` of its vectors."""
-        groups = [vectors[labels == label] for label in range(classes)]
-        means = np.stack([group.mean(axis=0, dtype=np.float64) for group in groups])
-        variances, axes = np.linalg.eigh(np.cov(vectors - means[labels], rowvar=False))
-        # With few images for the dimensions, the small variances are mostly luck.
-        floor = variances.mean() * _SHRINKAGE * vectors.shape[1] / len(vectors) + 1e-12
-        whitening = axes / np.sqrt(np.maximum(variances, 0) + floor)
-        kept = [group[np.linspace(0, len(group) - 1, examples, dtype=int)] for group in groups]
-        points = np.concatenate([means[:, None], np.stack(kept)], axis=1) @ whitening
-        return cls(whitening.astype(np.float32), points.astype(np.float32))
-
-    @cached_property
-    def _by_dimension(self) -> Floats:
-        return np.ascontiguousarray(self.points.transpose(2, 0, 1))
-
-    def distances(self, vector: Floats) -> Floats:
-        """To each class's nearest point. einsum does the products, since BLAS would start threads for them."""
-        offsets = self._by_dimension - np.einsum("i,ij->j", vector, self.whitening)[:, None, None]
-        lengths: Floats = np.sqrt(np.einsum("dcp,dcp->cp", offsets, offsets).min(axis=1))
+    def distances(self, vectors: Floats) -> Floats:
+        """From each vector to each class's nearest point. einsum multiplies, since BLAS would start threads."""
+        squares = cdist(np.einsum("ni,ij->nj", vectors, self.whitening), self._flat_points, "sqeuclidean")
+        lengths: Floats = np.sqrt(squares.reshape(len(vectors), len(self.points), -1).min(axis=2))
         return lengths
 
-    def scaled_to(self, vectors: Floats, labels: Labels) -> "Landmarks":
-        """Measure in the 95th percentile of these vectors' distances, so that kinds of distance can be compared."""
-        own = [self.distances(vector)[label] for vector, label in zip(vectors, labels, strict=True)]
-        unit = np.float32(np.quantile(own, 0.95) + 1e-12)
-        return Landmarks(self.whitening / unit, self.points / unit)
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Labelled images, as their embeddings and appearances."""
-
-    embeddings: Floats
-    appearances: Floats
-    labels: Labels
+    @cached_property
+    def _flat_points(self) -> np.ndarray:
+        return self.points.reshape(-1, self.points.shape[2]).astype(np.float64)
 
 
 @dataclass(frozen=True)
 class Scope:
-    """`limits` is, for each class, the distance that nearly all validation images are within."""
+    """`scales` evens out the classes' spreads. `limits` is each class's distance for when it has few patients."""
 
     embeddings: Landmarks
     appearances: Landmarks
     limits: Floats
+    scales: Floats | None = None
 
-    @classmethod
-    def fit(cls, training: Sample, validation: Sample, classes: int) -> "Scope":
-        labels = validation.labels
-        embeddings = Landmarks.fit(training.embeddings, training.labels, classes, 0)
-        appearances = Landmarks.fit(training.appearances, training.labels, classes, _APPEARANCES_KEPT // classes)
-        draft = cls(
-            embeddings.scaled_to(validation.embeddings, labels),
-            appearances.scaled_to(validation.appearances, labels),
-            np.zeros(classes, np.float32),
-        )
-        rows = zip(validation.embeddings, validation.appearances, labels, strict=True)
-        own = np.array([draft.combined(embedding, looks)[label] for embedding, looks, label in rows])
-        limits = [max(_nearly_all(own), _nearly_all(own[labels == label])) for label in range(classes)]
-        return cls(draft.embeddings, draft.appearances, np.array(limits, np.float32))
-
-    def distances(self, embedding: Floats, pixels: Pixels) -> Floats:
-        """From each class."""
-        return self.combined(embedding, appearance(pixels))
-
-    def combined(self, embedding: Floats, looks: Floats) -> Floats:
-        return np.hypot(self.embeddings.distances(embedding), self.appearances.distances(looks))
+    def distances(self, embeddings: Floats, appearances: Floats) -> Floats:
+        """A row for each image and a column for each class."""
+        combined: Floats = np.hypot(self.embeddings.distances(embeddings), self.appearances.distances(appearances))
+        return combined if self.scales is None else combined / self.scales
 
     def to_arrays(self) -> dict[str, Floats]:
         arrays = {"scope.limits": self.limits}
         for kind, landmarks in [("embeddings", self.embeddings), ("appearances", self.appearances)]:
             arrays |= {f"scope.{kind}.whitening": landmarks.whitening, f"scope.{kind}.points": landmarks.points}
-        return arrays
+        return arrays if self.scales is None else arrays | {"scope.scales": self.scales}
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Floats]) -> "Scope":
+    def from_arrays(cls, arrays: Mapping[str, Floats]) -> "Scope | None":
+        if "scope.limits" not in arrays:
+            return None
         embeddings, appearances = (
             Landmarks(arrays[f"scope.{kind}.whitening"], arrays[f"scope.{kind}.points"])
             for kind in ("embeddings", "appearances")
         )
-        return cls(embeddings, appearances, arrays["scope.limits"])
+        return cls(embeddings, appearances, arrays["scope.limits"], arrays.get("scope.scales"))
 
     @cached_property
     def digest(self) -> str:
         return hashlib.sha256(b"".join(array.tobytes() for array in self.to_arrays().values())).hexdigest()
-
-
-def _nearly_all(distances: Floats) -> float:
-    return float(np.quantile(distances, 0.99, method="higher")) if len(distances) else 0.0

@@ -7,14 +7,14 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from coverset.conformal import calibrate
+from coverset.conformal.arrays import Indices
 from coverset.images import Pixels, map_ahead
 from coverset.model.bundle import Bundle
 from coverset.model.cpu.plan import Plan
 from coverset.model.cpu.planning import measure_ranges, token_schedules
 from coverset.model.cpu.vit import is_plain_vit, read_vit
-from coverset.model.engine import Engine, Floats, Logits
+from coverset.model.engine import Engine, Logits
 from coverset.model.engines import engine_loaders, is_exact
-from coverset.model.scope import Labels, Sample, Scope, varied_appearance
 from coverset.model.seen import Seen
 from coverset.model.tuning import Tuning
 
@@ -38,8 +38,8 @@ class Images:
     """Some `rows` of a data set."""
 
     pixels: Pixels
-    labels: Labels
-    rows: Labels
+    labels: Indices
+    rows: Indices
 
     def thinned(self, most: int) -> "Images":
         """At most about that many, and some of every class."""
@@ -72,59 +72,47 @@ class Trial:
 def tune(
     bundle: Bundle, training: Images, validation: Images, seen: Seen, progress: OnStage, merge: bool
 ) -> tuple[Tuning, list[Trial]]:
-    """Choose the fastest plan that costs next to nothing, and summarise what the model's images are like."""
+    """Choose the fastest plan that costs next to nothing."""
     training, validation = training.thinned(MOST_SAMPLES), validation.thinned(MOST_SAMPLES)
     exact = next(load for name, load in engine_loaders(bundle, None).items() if is_exact(name))()
-    logits, embeddings = _run(exact, validation, "Checking in fp32", progress)
-    runs, trials, plan = [(exact, embeddings)], [], None
+    logits = _run(exact, validation, "Checking in fp32", progress)
+    trials, plan = [], None
     if is_plain_vit(bundle.config):
         vit = read_vit(bundle)
         ranges = measure_ranges(vit, training.pixels[training.thinned(_RANGE_IMAGES).rows])
         for tokens in token_schedules(vit):
             engine = engine_loaders(bundle, candidate := Plan(ranges, tokens))["onnx-int8"]()
-            fast, embeddings = _run(engine, validation, f"Trying int8 with {tokens[-1]} tokens", progress)
+            fast = _run(engine, validation, f"Trying int8 with {tokens[-1]} tokens", progress)
             trials.append(_compare(tokens, fast, logits, validation.labels[validation.rows]))
             if not trials[-1].passed:
                 break
-            plan, runs[1:] = candidate, [(engine, embeddings)]
+            plan = candidate
             if not merge or len(validation.rows) < FEWEST_TO_MERGE:
                 break
-    # Each engine embeds a little differently, and one summary has to serve them all.
-    known = [_run(engine, training, "Summarising the images", progress)[1] for engine, _ in runs]
-    samples = _sample(known, training), _sample([embeddings for _, embeddings in runs], validation)
-    return Tuning(plan, Scope.fit(*samples, len(bundle.config.classes)), seen), trials
+    return Tuning(plan, Tuning.of(bundle).scope, seen), trials
 
 
-def _run(engine: Engine, images: Images, stage: str, progress: OnStage) -> tuple[Logits, Floats]:
+def _run(engine: Engine, images: Images, stage: str, progress: OnStage) -> Logits:
     outputs = []
     for output in map_ahead(lambda row: engine.run(np.array(images.pixels[[row]])), images.rows, engine.streams):
         outputs.append(output)
         progress(stage, len(outputs), len(images.rows))
-    logits, embeddings = map(np.concatenate, zip(*outputs, strict=True))
-    return logits, embeddings
+    return np.concatenate([logits for logits, _ in outputs])
 
 
-def _sample(embeddings: list[Floats], images: Images) -> Sample:
-    looks, engines = (
-        [varied_appearance(images.pixels[row], turn) for turn, row in enumerate(images.rows)],
-        len(embeddings),
-    )
-    return Sample(np.concatenate(embeddings), np.stack(looks * engines), np.tile(images.labels[images.rows], engines))
-
-
-def _compare(tokens: tuple[int, ...], fast: Logits, exact: Logits, labels: Labels) -> Trial:
+def _compare(tokens: tuple[int, ...], fast: Logits, exact: Logits, labels: Indices) -> Trial:
     chances = softmax(exact, axis=1)
     at_risk = chances.max(axis=1) - chances[np.arange(len(fast)), fast.argmax(axis=1)]
     lost = _soft_accuracy(exact, labels) - _soft_accuracy(fast, labels)
     return Trial(tokens, lost, float(at_risk.mean()), _set_size(fast, labels) / _set_size(exact, labels) - 1)
 
 
-def _soft_accuracy(logits: Logits, labels: Labels) -> float:
+def _soft_accuracy(logits: Logits, labels: Indices) -> float:
     """A count of errors moves by whole images, which is too coarse for a few hundred. This credits near misses."""
     is_true = np.eye(logits.shape[1], dtype=bool)[labels]
     return float(expit(2 * (logits[is_true] - np.where(is_true, -np.inf, logits).max(axis=1))).mean())
 
 
-def _set_size(logits: Logits, labels: Labels) -> float:
+def _set_size(logits: Logits, labels: Indices) -> float:
     calibration = calibrate(logits, labels)
     return float(np.mean([calibration.predict_sets(logits, coverage).sum(axis=1) for coverage in _COVERAGES]))

@@ -1,4 +1,4 @@
-"""What a bundle carries that was measured on sample images: the int8 engine's plan, and the model's scope."""
+"""What a bundle carries that was measured on sample images: the int8 engine's plan."""
 
 import io
 from dataclasses import dataclass
@@ -16,7 +16,10 @@ TUNING_FILE = "tuning.npz"
 
 @dataclass(frozen=True)
 class Tuning:
-    """`seen` holds the sample images, which calibration refuses just as it does training images."""
+    """`seen` holds the sample images, which calibration refuses just as it does training images.
+
+    Only format 1 wrote a `scope`. It is kept for the calibrations that were measured against it.
+    """
 
     plan: Plan | None = None
     scope: Scope | None = None
@@ -51,7 +54,7 @@ class Tuning:
         ranges = {key.removeprefix("range."): Range(*arrays[key]) for key in arrays if key.startswith("range.")}
         return cls(
             Plan(ranges, tuple(arrays["tokens"].tolist())) if ranges else None,
-            Scope.from_arrays(arrays) if "scope.limits" in arrays else None,
+            Scope.from_arrays(arrays),
             Seen(
                 bytes.fromhex(arrays["seen.salt"].item()),
                 frozenset(arrays["seen.images"].tolist()),

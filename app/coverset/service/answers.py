@@ -3,9 +3,10 @@
 from datetime import datetime
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, computed_field
 
 from coverset.conformal import Decision, Method, Score
+from coverset.service import wording
 from coverset.service.options import Unit
 from coverset.service.problems import Problem
 
@@ -17,7 +18,9 @@ JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
 class Guarantee(BaseModel):
     coverage: float = Field(description="The share of this class's images whose set should hold it.", examples=[0.95])
-    guaranteed: bool = Field(description="Whether the method promises that coverage for this class.")
+    guaranteed: bool = Field(
+        description="Whether that coverage is promised: by the method, for an image in scope, while no alarm rings."
+    )
     approximate: bool = Field(description="The promise is not exact, for a reason that the notes give.")
     lower_bound: float = Field(description="A 95% lower bound on this calibration's coverage.", examples=[0.88])
     patients: int = Field(description="Calibration patients with this class. By image, each image counts as one.")
@@ -34,7 +37,7 @@ class ClassThreshold(BaseModel):
 
 class ClassAnswer(ClassThreshold):
     in_set: bool
-    added: bool = Field(description="In the set only because `allow_empty` is false, which is no finding.")
+    added: bool = Field(description="In the set only because it is the likeliest class.")
     probability: float = Field(examples=[0.93])
     p_value: float = Field(examples=[0.61])
 
@@ -66,6 +69,21 @@ class Prediction(BaseModel):
     scope_p_value: float | None = Field(description="How like the calibration's images it is. Near 0 is unlike.")
     alarms: list[Alarm]
     notes: list[str] = Field(description="What to know before relying on this answer, in plain words.")
+
+    @computed_field(description="The class with the highest probability, whether or not it is in the set.")  # type: ignore[prop-decorator]
+    @property
+    def likeliest(self) -> str:
+        return max(self.classes, key=lambda each: each.probability).label
+
+    @computed_field(description="The answer in a few words.")  # type: ignore[prop-decorator]
+    @property
+    def headline(self) -> str:
+        return wording.explain(self)[0]
+
+    @computed_field(description="What the headline means.")  # type: ignore[prop-decorator]
+    @property
+    def meaning(self) -> str:
+        return wording.explain(self)[1]
 
 
 class Outcome(BaseModel):
@@ -110,6 +128,13 @@ class CalibrationSummary(BaseModel):
     engine: str = Field(description="The engine whose outputs gave the thresholds shown.")
     classes: list[ClassThreshold]
     notes: list[str]
+    accuracy: float | None = Field(None, description="The share of its images whose likeliest class is their label.")
+    expected_single: float | None = Field(
+        None, description="The share of `single` answers to expect, found by leaving out one patient at a time."
+    )
+    warnings: list[str] = Field(
+        [], description="What is wrong with it, where that did not hold it back. Also in `notes`."
+    )
     held_back: list[str] = Field([], description="Why it was not activated when it was made.")
 
     @property
@@ -145,7 +170,7 @@ class Model(BaseModel):
     fingerprint: str | None = None
     engine: str | None = None
     checks_scope: bool = Field(
-        False, description="Whether it can flag images unlike its own. `coverset tune` adds that."
+        False, description="Whether its active calibration can flag images that are unlike its own."
     )
     calibration: Calibration | None = Field(None, description="The active one.")
 

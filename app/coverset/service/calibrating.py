@@ -12,12 +12,12 @@ from sqlalchemy import Connection, RowMapping
 from coverset import conformal
 from coverset.errors import Conflict, InvalidInput, NotCalibrated
 from coverset.images import File, LabelledSet, Limits, names_patients
-from coverset.model.evidence import REFERENCE_FILE
-from coverset.service import scoring, thresholds
+from coverset.model.evidence import REFERENCE_FILE, Evidence
+from coverset.service import activation, scoring, thresholds
 from coverset.service.access import Caller
 from coverset.service.answers import Calibration
 from coverset.service.options import CalibrationOptions
-from coverset.service.scoring import OnProgress, Scored
+from coverset.service.scoring import OnProgress
 from coverset.service.served import ServedModel, no_such_calibration
 from coverset.store import calibrations
 from coverset.store.durable import write_private
@@ -67,18 +67,18 @@ class Calibrations:
     ) -> Save:
         """Do the long work, and return the step that stores and activates it inside the caller's transaction."""
         engines = model.pipeline.calibrating_engines
-        scored = self._score(model, engines, labelled, options, progress)
-        summary = thresholds.summarise(scored, engines[0], model.classes, options)
+        evidence = self._score(model, engines, labelled, options, progress)
+        notes = scoring.overlap_notes(model.bundle, labelled.has_patients)
+        summary = thresholds.summarise(evidence, engines[0], model.classes, options, notes)
+        misfits = activation.misfits(summary, evidence.outputs[engines[0]].images, evidence.labels)
         unusable = _unusable_active(model, self._store)
 
         def save(connection: Connection) -> Calibration:
-            id, held_back = uuid.uuid4().hex, []
-            active = calibrations.active_upload(connection, model.name)
-            if options.activate is None and active not in (None, unusable):
-                held_back = thresholds.weakenings(self._describe(connection, model, active), summary)
-            stored = summary.model_copy(update={"held_back": held_back})
-            model.add_calibration(connection, id, "uploaded", stored, scored.evidence, key_id)
-            if options.activate is not False and not held_back:
+            id, active_id = uuid.uuid4().hex, model.active_id(connection)
+            active = self._describe(connection, model, active_id) if active_id and active_id != unusable else None
+            stored, activates = activation.decide(summary, misfits, active, options.activate)
+            model.add_calibration(connection, id, "uploaded", stored, evidence, key_id)
+            if activates:
                 calibrations.activate(connection, model.name, id, key_id)
             return self._describe(connection, model, id)
 
@@ -99,9 +99,9 @@ class Calibrations:
         if options != CalibrationOptions(unit=options.unit):
             raise InvalidInput("A reference calibration uses the default method and coverage. Give only its unit.")
         with scoring.open_for(model.bundle, data, table, self._limits) as labelled:
-            scored = self._score(model, model.pipeline.calibrating_engines, labelled, options, progress)
+            evidence = self._score(model, model.pipeline.calibrating_engines, labelled, options, progress)
         path = model.bundle.path / REFERENCE_FILE
-        write_private(path, scored.evidence.to_bytes())
+        write_private(path, evidence.to_bytes())
         path.chmod(0o644)
 
     def _score(
@@ -111,7 +111,7 @@ class Calibrations:
         labelled: LabelledSet,
         options: CalibrationOptions,
         progress: OnProgress,
-    ) -> Scored:
+    ) -> Evidence:
         self._check(model, labelled.has_patients, options)
         unit = scoring.resolve_unit(labelled.has_patients, options.unit)
         return scoring.score(model.pipeline, engines, labelled, unit, self._limits, progress)
@@ -140,8 +140,9 @@ class Calibrations:
         coverage = [each.guarantee.coverage for each in summary.classes]
         logits = evidence.outputs[summary.engine].images
         return calibration_report(
-            Outputs(logits, evidence.labels, evidence.patients, classes),
-            caveats=summary.notes,
+            Outputs(logits, evidence.labels, evidence.patients, classes, summary.notes),
+            allow_empty=summary.allow_empty,
+            u=evidence.uniforms,
             title=f"{model.name}: calibration {id}",
             method=summary.method,
             score=summary.score,
@@ -174,7 +175,7 @@ def _from_row(connection: Connection, model: ServedModel, row: RowMapping) -> Ca
 def _unusable_active(model: ServedModel, store: Store) -> str | None:
     """The active calibration's id if it can't serve, since anything is then better."""
     with store.database.read() as connection:
-        active = calibrations.active_upload(connection, model.name)
+        active = model.active_id(connection)
     try:
         if active:
             model.bound(active)

@@ -25,14 +25,16 @@ def number_columns(classes: Sequence[str]) -> list[str]:
 
 def batch_csv(items: Iterable[BatchItem], classes: Sequence[str]) -> Iterator[str]:
     numbers = number_columns(classes)
-    yield csv_line(["filename", "decision", "prediction_set", *numbers, "id", "calibration", "error"])
+    yield csv_line(["filename", "decision", "prediction_set", *numbers, "id", "calibration", "error", "likeliest"])
     for item in items:
         if found := item.prediction:
             values = [*(each.probability for each in found.classes), *(each.p_value for each in found.classes)]
             labels = "|".join(found.prediction_set)
-            yield csv_line([item.filename, found.decision, labels, *values, found.id, found.calibration.id, ""])
+            yield csv_line(
+                [item.filename, found.decision, labels, *values, found.id, found.calibration.id, "", found.likeliest]
+            )
         elif item.error:
-            yield csv_line([item.filename, *[""] * (len(numbers) + 4), item.error.detail])
+            yield csv_line([item.filename, *[""] * (len(numbers) + 4), item.error.detail, ""])
 
 
 def batch_json(items: Iterable[BatchItem]) -> Iterator[str]:

@@ -87,12 +87,12 @@ class Service:
                 architecture=config.architecture,
                 input_size=[3, config.preprocessing.height, config.preprocessing.width],
                 tile_microns=config.tile_microns,
-                checks_scope=model.pipeline.tuning.scope is not None,
                 fingerprint=model.bundle.fingerprint,
             )
             try:
                 active = model.active()
                 described.engine, described.calibration = active.engine, self.calibrations.get(model, active.id)
+                described.checks_scope = active.judge.checks_scope
             except NotCalibrated as error:
                 described.status, described.problem = "not_calibrated", str(error)
         except DamagedBundle as error:

@@ -1,26 +1,38 @@
-"""How strange an image is to a calibration: whether it is out of scope, and what the drift alarm sees of it."""
+"""How strange an image is to a calibration: whether it is out of scope, and what the alarms see of it."""
 
 import numpy as np
 from scipy.special import softmax
 
-from coverset.conformal.arrays import Flags, Floats, Indices
+from coverset.conformal.arrays import Flags, Floats
+from coverset.conformal.drift import AuditTest, ImageDriftTest
 from coverset.conformal.outliers import OutlierTest
+from coverset.conformal.runs import RunTest
 from coverset.model.evidence import EngineOutputs, Evidence
 from coverset.model.scope import Scope
 
-Observation = tuple[int, float]
-
 
 class Judge:
-    def __init__(self, evidence: Evidence, outputs: EngineOutputs, scope: Scope | None) -> None:
+    """`bundle_scope` is for calibrations of format 1, which were measured against their bundle's summary."""
+
+    def __init__(self, evidence: Evidence, outputs: EngineOutputs, bundle_scope: Scope | None) -> None:
         self._evidence, self._outputs = evidence, outputs
+        self._scope = scope = evidence.scope or bundle_scope
+        self.checks_scope = scope is not None
         # Distances stored under another summary mean nothing under this one.
-        self._comparable = scope is not None and scope.digest == evidence.scope
-        self.measure = evidence.scope[:12] if self._comparable else "doubt"
+        self._comparable = scope is not None and scope.digest == evidence.scope_digest
+        self.measure = evidence.scope_digest[:12] if self._comparable else "doubt"
         rows = np.arange(len(evidence.labels) if self._comparable else 0)
         labels, patients = evidence.labels[rows], None if evidence.patients is None else evidence.patients[rows]
         own = outputs.distances[rows, labels].astype(np.float64)
         self._outliers = scope and OutlierTest(own, labels, patients, scope.limits.tolist())
+        # A format-1 calibration on images far from the bundle's has widened the limits until anything passes.
+        is_blind = scope is None or (not evidence.scope and len(own) and np.median(own - scope.limits[labels]) > 0)
+        self.notes = (
+            ["This calibration can't flag images that are unlike its own. Calibrate again."] if is_blind else []
+        )
+
+    def distances(self, embeddings: Floats, appearances: Floats) -> Floats:
+        return self._scope.distances(embeddings, appearances) if self._scope else np.zeros((len(embeddings), 0))
 
     def out_of_scope(self, distances: Floats) -> Flags:
         return self._outliers.flags(distances) if self._outliers else np.zeros(len(distances), dtype=bool)
@@ -31,27 +43,31 @@ class Judge:
         return [None] * len(distances)
 
     def strangeness(self, logits: Floats, distances: Floats) -> Floats:
-        """The distance from the likeliest class or, without a summary, the doubt about that class."""
+        """The distance from the likeliest class that has images or, without a summary, the doubt about that class."""
         if self._comparable:
-            return np.take_along_axis(distances, logits.argmax(axis=1)[:, None], axis=1)[:, 0]
+            likeliest = np.where(np.isfinite(distances), logits, -np.inf).argmax(axis=1)
+            return np.take_along_axis(distances, likeliest[:, None], axis=1)[:, 0]
         ranked = np.sort(logits, axis=1)
         doubt: Floats = ranked[:, -2] - ranked[:, -1]
         return doubt
 
-    def input_observations(self) -> list[Observation]:
-        """One image of each calibration patient, by its likeliest class."""
-        rows = self._one_each(np.arange(len(self._evidence.labels)))
-        logits = self._outputs.images[rows]
-        strangeness = self.strangeness(logits, self._outputs.distances[rows])
-        return list(zip(logits.argmax(axis=1).tolist(), strangeness.tolist(), strict=True))
+    def run_test(self) -> RunTest | None:
+        return (
+            RunTest(self._own_strangeness(), self._evidence.labels, self._evidence.patients)
+            if self._comparable
+            else None
+        )
 
-    def outcome_observations(self, label: int) -> list[Observation]:
-        """One image of each calibration patient with the class. The less likely it seemed, the stranger."""
-        rows = self._one_each(np.flatnonzero(self._evidence.labels == label))
-        chances = softmax(self._outputs.images[rows].astype(np.float64), axis=1)[:, label] if len(rows) else []
-        return [(label, -float(chance)) for chance in chances]
+    def image_drift_test(self) -> ImageDriftTest:
+        return ImageDriftTest(self._own_strangeness(), self._evidence.labels, self._evidence.patients)
 
-    def _one_each(self, rows: Indices) -> Indices:
-        # Rows are in the order of their hashes, so a patient's first is a random one.
-        patients = self._evidence.patients
-        return rows if patients is None else rows[np.unique(patients[rows], return_index=True)[1]]
+    def audit_test(self, label: int, seed: str) -> AuditTest:
+        rows, patients = np.flatnonzero(self._evidence.labels == label), self._evidence.patients
+        if patients is not None:
+            # Rows are in the order of their hashes, so a patient's first is a random one.
+            rows = rows[np.unique(patients[rows], return_index=True)[1]]
+        chances = softmax(self._outputs.images.astype(np.float64), axis=1)
+        return AuditTest(chances[rows, label].tolist(), chances.shape[1], seed)
+
+    def _own_strangeness(self) -> Floats:
+        return self.strangeness(self._outputs.images, self._outputs.distances).astype(np.float64)

@@ -39,7 +39,7 @@ class CalibrationOptions(BaseModel):
     guaranteed_classes: list[str] = Field([], description="For `ccaps`: the classes that count. By default, all.")
     allow_empty: bool = Field(True, description="If false, an empty set gets the likeliest class, marked as added.")
     activate: bool | None = Field(
-        None, description="By default it is activated unless it is weaker than the lab's active calibration."
+        None, description="By default it is activated unless it is useless, or weaker than the lab's active one."
     )
 
 

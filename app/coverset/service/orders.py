@@ -10,9 +10,10 @@ from coverset.conformal.arrays import Floats
 from coverset.model.evidence import uniform
 from coverset.model.runner import Reading
 from coverset.service.access import Caller
-from coverset.service.answers import Alarm
+from coverset.service.answers import Alarm, ClassThreshold
 from coverset.service.options import PredictionOptions
 from coverset.service.served import BoundCalibration, ServedModel, Terms
+from coverset.service.thresholds import without_guarantee
 from coverset.store.monitoring import Observation
 
 
@@ -46,22 +47,21 @@ class Order:
     def notes(self) -> list[str]:
         return [*(alarm.message for alarm in self.alarms), *self.terms.notes]
 
+    @property
+    def classes(self) -> list[ClassThreshold]:
+        return without_guarantee(self.terms.classes) if self.alarms else self.terms.classes
+
     def verdicts(self, readings: Sequence[Reading], digests: Sequence[bytes]) -> Verdicts:
         """Images and slides' tiles both come here."""
         judge, u = self.calibration.judge, np.array([uniform(self.calibration.salt, digest) for digest in digests])
-        logits, distances = (
-            np.array([each.logits for each in readings]),
-            np.array([each.distances for each in readings]),
-        )
+        logits, embeddings, appearances = map(np.array, zip(*readings, strict=True))
+        distances = judge.distances(embeddings, appearances)
         sets = self.terms.rule.predict(logits, u=u, allow_empty=self.terms.allow_empty)
         if (flags := judge.out_of_scope(distances)).any():
             sets = replace(sets, decisions=np.where(flags, "out_of_scope", sets.decisions).tolist())
         return Verdicts(sets, judge.p_values(distances), judge.strangeness(logits, distances))
 
-    def observation(self, unit: str, likelihoods: Floats, strangeness: float, *, slide: bool = False) -> Observation:
-        """What the alarm without labels is to count for a patient or a slide.
-
-        A slide's tiles include tissue that nobody would annotate, so slides get groups of their own to be ranked in.
-        """
-        series, likeliest = self.calibration.series, int(likelihoods.argmax()) + slide * len(likelihoods)
+    def observation(self, unit: str, likelihoods: Floats, strangeness: float) -> Observation:
+        """What the alarm on images is to count for a patient or a slide."""
+        series, likeliest = self.calibration.series, int(likelihoods.argmax())
         return Observation(series=series, unit_hash=unit, likeliest=likeliest, strangeness=float(strangeness))

@@ -5,12 +5,17 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from itertools import chain, groupby
+from itertools import chain, compress, groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+import numpy as np
+from sqlalchemy import Connection
+
+from coverset.conformal.runs import OPENING_ODDS
 from coverset.cores import core_count
 from coverset.errors import InvalidInput, ModelFailure, TooLarge
 from coverset.images import (
@@ -31,7 +36,8 @@ from coverset.service.metrics import Metrics
 from coverset.service.options import Subject
 from coverset.service.orders import Order, Verdicts
 from coverset.service.problems import problem_from
-from coverset.store import monitoring, predictions
+from coverset.service.thresholds import without_guarantee
+from coverset.store import monitoring, predictions, streams
 from coverset.store.home import Store
 from coverset.store.tables import now
 from coverset.store.uploads import Upload
@@ -40,7 +46,11 @@ Result = TypeVar("Result")
 
 _DECODERS = min(core_count(), 16)
 _RECORDED_TOGETHER = 64
-_OUT_OF_SCOPE = "This image is unlike those that the model knows, so don't rely on its set. A person should look at it."
+_UNLIKE = "This image is unlike the calibration's, so don't rely on its set. A person should look at it."
+_IN_STRANGE_RUN = (
+    "The images sent just before or with this one are unlike the reference calibration's, so don't rely on its set. "
+    "Calibrate on your own images."
+)
 
 
 class Question(NamedTuple):
@@ -49,13 +59,32 @@ class Question(NamedTuple):
     subject: Subject
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Answered:
-    """An answer that may not be given until it is recorded."""
+    """An answer that may not be given until it is recorded, which can still put it out of scope."""
 
+    order: Order
     prediction: Prediction
-    entry: predictions.Entry
+    image_hash: str
+    patient_hash: str | None
+    reference_hash: str | None
+    strangeness: float
     observation: monitoring.Observation | None
+
+    def entry(self) -> predictions.Entry:
+        return predictions.Entry(
+            id=self.prediction.id,
+            model=self.prediction.model,
+            calibration_id=self.order.calibration.id,
+            image_hash=self.image_hash,
+            patient_hash=self.patient_hash,
+            reference_hash=self.reference_hash,
+            unit_hash=self.patient_hash or self.reference_hash,
+            decision=self.prediction.decision,
+            answer=self.prediction.model_dump_json(exclude_computed_fields=True),
+            key_id=self.order.caller.key_id,
+            created_at=now(),
+        )
 
 
 def attempt(work: Callable[[], Result]) -> Result | Exception:
@@ -78,7 +107,7 @@ class Predictions:
     def predict(self, questions: list[Question]) -> list[Prediction | Exception]:
         """Answer separate requests that happen to be waiting together."""
         answers = self._answer(questions, bulk=False)
-        failure = attempt(lambda: self._record([each for each in answers if isinstance(each, _Answered)]))
+        failure = attempt(lambda: self._record([[each] for each in answers if isinstance(each, _Answered)]))
         return [
             each if isinstance(each, Exception) else failure if isinstance(failure, Exception) else each.prediction
             for each in answers
@@ -92,19 +121,20 @@ class Predictions:
                 zip(group, self._answer([Question(order, file, subject) for file in group], bulk=True), strict=True)
             )
 
-        drawn: list[_Answered] = []
+        drawn: list[tuple[str, monitoring.Observation | None]] = []
         workers = max(order.calibration.runner.groups_in_flight, _DECODERS)
         with closing(map_ahead(answer, in_groups(files, GROUP_SIZE), workers)) as results:
             for group in in_groups(chain.from_iterable(results), _RECORDED_TOGETHER):
-                items = [_batch_item(file, result) for file, result in group]
                 answers = [result for _, result in group if isinstance(result, _Answered)]
-                if subject.patient or subject.reference:
-                    # One patient's first image may be the tissue's corner. The least hash picks one at random.
-                    drawn = sorted([*drawn, *answers], key=lambda answered: answered.entry["image_hash"])[:1]
-                    answers = [replace(answered, observation=None) for answered in answers]
-                self._record(answers)
-                yield from items
-        if observations := [answered.observation for answered in drawn if answered.observation]:
+                # One patient's first image may be the tissue's corner. The least hash picks one at random.
+                drawn = sorted([*drawn, *((each.image_hash, each.observation) for each in answers)], key=itemgetter(0))[
+                    :1
+                ]
+                for answered in answers:
+                    answered.observation = None
+                self._record([answers] if answers else [])
+                yield from (_batch_item(file, result) for file, result in group)
+        if observations := [observation for _, observation in drawn if observation]:
             with self._store.database.write() as connection:
                 monitoring.observe(connection, observations)
 
@@ -152,45 +182,57 @@ class Predictions:
 
     def _judge(self, question: Question, image: PreparedImage, reading: Reading) -> _Answered:
         order, _, subject = question
-        calibration, image_hash = order.calibration, image.digest.hex()
         verdicts = order.verdicts([reading], [image.digest])
-        prediction = _describe(order, verdicts)
         patient = self._store.subject_hash("patient", subject.patient)
         reference = self._store.subject_hash("reference", subject.reference)
-        unit = patient or reference or (image_hash if calibration.summary.unit == "image" else None)
-        entry = predictions.Entry(
-            id=prediction.id,
-            model=prediction.model,
-            calibration_id=calibration.id,
-            image_hash=image_hash,
-            patient_hash=patient,
-            reference_hash=reference,
-            unit_hash=unit,
-            decision=prediction.decision,
-            answer=prediction.model_dump_json(),
-            key_id=order.caller.key_id,
-            created_at=now(),
-        )
-        observation = order.observation(unit, reading.logits, verdicts.strangeness[0]) if unit else None
-        return _Answered(prediction, entry, observation)
+        unit, strangeness = patient or reference, verdicts.strangeness[0]
+        observation = order.observation(unit, reading.logits, strangeness) if unit else None
+        prediction = _describe(order, verdicts)
+        if prediction.decision == "out_of_scope":
+            prediction = _out_of_scope(prediction, _UNLIKE)
+        return _Answered(order, prediction, image.digest.hex(), patient, reference, strangeness, observation)
 
-    def _commit(self, group: list[_Answered]) -> list[None]:
+    def _commit(self, submissions: list[list[_Answered]]) -> list[None]:
         # Answers that are ready together share one wait for the disk.
+        group = [*chain.from_iterable(submissions)]
         with self._store.database.write() as connection:
-            predictions.add(connection, [each.entry for each in group])
+            _check_runs(connection, submissions)
+            predictions.add(connection, [each.entry() for each in group])
             monitoring.observe(connection, [each.observation for each in group if each.observation])
         for prediction in (each.prediction for each in group):
             self._metrics.set_size.labels(prediction.model).observe(len(prediction.prediction_set))
             self._metrics.decisions.labels(prediction.model, prediction.decision).inc()
-        return [None] * len(group)
+        return [None] * len(submissions)
+
+
+def _check_runs(connection: Connection, submissions: list[list[_Answered]]) -> None:
+    """Each key has its own stream of images. Its odds are in the store, so that every process judges it alike."""
+    odds: dict[tuple[str, str], float] = {}
+    for answers in submissions:
+        calibration = answers[0].order.calibration
+        if calibration.runs is None:
+            continue
+        stream = calibration.id, answers[0].order.caller.key_id or ""
+        before = odds.get(stream) or streams.odds(connection, *stream) or OPENING_ODDS
+        suspects, odds[stream] = calibration.runs.suspects(np.array([each.strangeness for each in answers]), before)
+        for answered in compress(answers, suspects):
+            if answered.prediction.decision != "out_of_scope":
+                answered.prediction = _out_of_scope(answered.prediction, _IN_STRANGE_RUN)
+    for stream, after in odds.items():
+        streams.save(connection, *stream, after)
+
+
+def _out_of_scope(prediction: Prediction, reason: str) -> Prediction:
+    classes, notes = without_guarantee(prediction.classes), [reason, *prediction.notes]
+    return prediction.model_copy(update={"decision": "out_of_scope", "classes": classes, "notes": notes})
 
 
 def _describe(order: Order, verdicts: Verdicts) -> Prediction:
-    sets, notes = verdicts.sets, order.notes
+    sets = verdicts.sets
     columns = (values[0].tolist() for values in (sets.in_set, sets.added, sets.probabilities, sets.p_values))
     classes = [
         ClassAnswer(**vars(threshold), in_set=in_set, added=added, probability=probability, p_value=p_value)
-        for threshold, in_set, added, probability, p_value in zip(order.terms.classes, *columns, strict=True)
+        for threshold, in_set, added, probability, p_value in zip(order.classes, *columns, strict=True)
     ]
     return Prediction(
         # Ids that begin with the time fall together in the record's index.
@@ -202,7 +244,7 @@ def _describe(order: Order, verdicts: Verdicts) -> Prediction:
         calibration=order.terms.calibration,
         scope_p_value=verdicts.scope_p_values[0],
         alarms=order.alarms,
-        notes=[_OUT_OF_SCOPE, *notes] if sets.decisions[0] == "out_of_scope" else notes,
+        notes=order.notes,
     )
 
 

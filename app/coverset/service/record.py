@@ -53,7 +53,7 @@ class Diagnosis(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     label: str | None = Field(description="The final diagnosis, or null for none of the classes.", examples=["idc"])
-    audited: bool = Field(False, description="The case was picked for review at random, whatever its answer.")
+    audited: bool = Field(False, description="The patient was picked for review at random, whatever their answers.")
 
 
 class Purge(BaseModel):

@@ -3,10 +3,9 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -25,12 +24,14 @@ from coverset.images import (
 )
 from coverset.images.synthetic import control_files
 from coverset.model.bundle import Bundle
-from coverset.model.engine import Logits
+from coverset.model.engine import Floats
 from coverset.model.evidence import EngineOutputs, Evidence, uniform
 from coverset.model.loading import Loading
 from coverset.model.overlap import OverlapCheck
 from coverset.model.pipeline import Pipeline
 from coverset.model.runner import GROUP_SIZE
+from coverset.model.scope import resaving_changes
+from coverset.model.scope_fitting import fit_scope
 from coverset.model.seen import Seen
 from coverset.service.catalog import bundle_path
 from coverset.service.options import Unit
@@ -42,13 +43,19 @@ if TYPE_CHECKING:
 OnProgress = Callable[[int, int], None]
 
 
-@dataclass(frozen=True)
-class Scored:
-    evidence: Evidence
-    duplicates: int
-    notes: list[str]
-    # How many patients the ids showed, whatever the unit.
-    patients: int | None = None
+# One image in this many, picked by its hash, shows the scope check what resaving does.
+_RESAVED_ONE_IN = 16
+
+
+class _Row(NamedTuple):
+    """`logits` and `embeddings` have a row for each engine."""
+
+    digest: bytes
+    image: LabelledImage
+    logits: Floats
+    embeddings: Floats
+    appearance: Floats
+    resavings: Floats | None
 
 
 def resolve_unit(has_patients: bool, asked: Unit | None) -> Unit:
@@ -63,50 +70,70 @@ def resolve_unit(has_patients: bool, asked: Unit | None) -> Unit:
 
 def score(
     pipeline: Pipeline, engines: Sequence[str], labelled: LabelledSet, unit: Unit, limits: Limits, progress: OnProgress
-) -> Scored:
+) -> Evidence:
     bundle = pipeline.bundle
-    seen, tuned_on, scope = Seen.load(bundle.path), pipeline.tuning.seen, pipeline.tuning.scope
+    seen, tuned_on = Seen.load(bundle.path), pipeline.tuning.seen
     runners = [pipeline.runner(engine) for engine in engines]
     refuse = OverlapCheck(seen, tuned_on, bundle.config.preprocessing, limits).problem
 
-    def run(group: list[tuple[LabelledImage, PreparedImage]]) -> list[tuple[bytes, LabelledImage, Logits]]:
-        readings = np.stack([runner.read([each.pixels for _, each in group], bulk=True) for runner in runners], axis=1)
-        return [(prepared.digest, image, each) for (image, prepared), each in zip(group, readings, strict=True)]
+    stride = max(1, min(_RESAVED_ONE_IN, len(labelled.images) // 32))
+
+    def run(group: list[tuple[LabelledImage, PreparedImage]]) -> list[_Row]:
+        by_engine = [runner.read([each.pixels for _, each in group], bulk=True) for runner in runners]
+        return [
+            _Row(
+                prepared.digest,
+                image,
+                np.stack([each.logits for each in readings]),
+                np.stack([each.embedding for each in readings], dtype=np.float16),
+                readings[0].appearance,
+                None if prepared.digest[-1] % stride else resaving_changes(prepared.pixels),
+            )
+            for (image, prepared), *readings in zip(group, *by_engine, strict=True)
+        ]
 
     scan = LabelledScan(labelled, bundle.config.preprocessing, limits, refuse, progress, workers=min(core_count(), 8))
     rows = chain.from_iterable(map_ahead(run, in_groups(scan, GROUP_SIZE), runners[0].groups_in_flight))
     # Sorted by their pixels' hashes, the same images give the same evidence however they were laid out.
-    digests, images, readings = zip(*sorted(rows, key=lambda row: row[0]), strict=True)
+    digests, images, logits, embeddings, looks, resavings = zip(*sorted(rows, key=lambda row: row.digest), strict=True)
 
     salt = hashlib.sha256(b"".join(digests)).hexdigest()
-    numbers: dict[str | None, int] = {}
-    patients = np.array([numbers.setdefault(image.patient, len(numbers)) for image in images])
-    controls = list(control_files().values())
-    evidence = Evidence(
+    numbers: dict[object, int] = {}
+    patients = np.array([numbers.setdefault(image.patient or n, len(numbers)) for n, image in enumerate(images)])
+    labels, controls = np.array([image.label for image in images]), list(control_files().values())
+    changes = np.vstack([np.zeros_like(looks[0]), *(each for each in resavings if each is not None)])
+    scope, distances = fit_scope(
+        np.stack(embeddings, axis=1), np.stack(looks), changes, labels, patients, len(bundle.config.classes)
+    )
+    return Evidence(
         fingerprint=bundle.fingerprint,
-        labels=np.array([image.label for image in images]),
+        labels=labels,
         patients=patients if unit == "patient" else None,
         salt=salt,
         uniforms=np.array([uniform(salt, digest) for digest in digests]),
         controls=controls,
         outputs={
-            engine: EngineOutputs(logits, pipeline.control_logits(engine, controls), distances)
-            for engine, (logits, distances) in zip(engines, np.stack(readings, axis=2), strict=True)
+            engine: EngineOutputs(own_logits, pipeline.control_logits(engine, controls), own_distances)
+            for engine, own_logits, own_distances in zip(engines, np.stack(logits, axis=1), distances, strict=True)
         },
-        scope=scope.digest if scope else "",
+        scope_digest=scope.digest if scope else "",
+        scope=scope,
+        known_patients=len(numbers) if labelled.has_patients else None,
+        duplicates=scan.duplicates,
+        notes=labelled.notes,
     )
-    notes = [*labelled.notes, *_overlap_notes(seen, labelled)]
-    if scope is None:
-        notes.append("The model can't flag images that are unlike its own. Run `coverset tune`, then calibrate again.")
-    return Scored(evidence, scan.duplicates, notes, len(numbers) if labelled.has_patients else None)
 
 
-def _overlap_notes(seen: Seen | None, labelled: LabelledSet) -> list[str]:
-    consequence = "If it did, the guarantee doesn't hold."
+def overlap_notes(bundle: Bundle, has_patients: bool) -> list[str]:
+    seen, consequence = Seen.load(bundle.path), "If it did, the guarantee doesn't hold."
     if seen is None:
-        return [f"The model was imported, so whether it trained on these images was not checked. {consequence}"]
-    if not (seen.checks_patients and labelled.has_patients):
-        return [f"Whether the model trained on other images of these patients was not checked. {consequence}"]
+        return [
+            f"The model was imported, so whether it trained on the calibration's images was not checked. {consequence}"
+        ]
+    if not (seen.checks_patients and has_patients):
+        return [
+            f"Whether the model trained on other images of the calibration's patients was not checked. {consequence}"
+        ]
     return []
 
 
@@ -143,5 +170,6 @@ def score_path(model: str, data: Path, table: Path | None, unit: Unit | None, on
     with open_for(pipeline.bundle, data, table, settings.limits) as labelled:
         evidence = score(
             pipeline, [engine], labelled, resolve_unit(labelled.has_patients, unit), settings.limits, on_progress
-        ).evidence
-    return Outputs(evidence.outputs[engine].images, evidence.labels, evidence.patients, classes)
+        )
+    caveats = [*overlap_notes(pipeline.bundle, labelled.has_patients), *evidence.notes]
+    return Outputs(evidence.outputs[engine].images, evidence.labels, evidence.patients, classes, caveats)

@@ -20,7 +20,7 @@ from coverset.service.answers import Alarm, CalibrationSummary, CalibrationUsed,
 from coverset.service.judging import Judge
 from coverset.service.metrics import Metrics
 from coverset.service.options import CalibrationOptions, PredictionOptions, coverage_by_class
-from coverset.service.scoring import Scored
+from coverset.service.scoring import overlap_notes
 from coverset.store import calibrations, monitoring
 from coverset.store.database import Database
 from coverset.store.home import Store
@@ -60,6 +60,8 @@ class BoundCalibration:
         self.series = f"{id}:{self.judge.measure}"
         self.summary = summary
         self._classes = pipeline.bundle.config.classes
+        self._notes = [*overlap_notes(pipeline.bundle, summary.patients is not None), *self.judge.notes]
+        self.runs = self.judge.run_test() if source == "reference" else None
         self._fitted = thresholds.fit(evidence, outputs.images, self._classes, summary)
         self._terms = lru_cache(64)(self._make_terms)
 
@@ -88,7 +90,7 @@ class BoundCalibration:
             confidence=confidence,
             source=self._source,
         )
-        notes = thresholds.caveats(classes, summary, self._source)
+        notes = [*thresholds.caveats(classes, summary, self._source), *self._notes]
         return Terms(rule, summary.allow_empty if allow_empty is None else allow_empty, classes, used, notes)
 
 
@@ -112,14 +114,22 @@ class ServedModel:
         evidence = Evidence.from_bytes(content)
         if evidence.fingerprint != self.bundle.fingerprint:
             return None
-        id = hashlib.sha256(self.name.encode() + content).hexdigest()[:32]
         engine = next((name for name in self.pipeline.engines if name in evidence.outputs), [*evidence.outputs][-1])
+        notes = overlap_notes(self.bundle, evidence.patients is not None or evidence.known_patients is not None)
+        summary = thresholds.summarise(evidence, engine, self.classes, CalibrationOptions(), notes, "reference")
+        id = hashlib.sha256(self.name.encode() + content).hexdigest()[:32]
         with self._store.database.write() as connection:
-            if calibrations.find(connection, self.name, id) is None:
-                summary = thresholds.summarise(
-                    Scored(evidence, 0, []), engine, self.classes, CalibrationOptions(), "reference"
-                )
-                self.add_calibration(connection, id, "reference", summary, evidence, None)
+            for row in calibrations.newest_first(connection, self.name, "reference"):
+                stored = calibrations.evidence(connection, row["id"])
+                if row["summary"]["patients"] == summary.patients and evidence.has_thresholds_of(
+                    Evidence.from_bytes(stored)
+                ):
+                    # It keeps its id, and so its audits and alarms, when a release ships it with a better scope check.
+                    kept = summary.model_dump() | row["summary"]
+                    if (stored, row["summary"]) != (evidence.to_bytes(), kept):
+                        calibrations.refresh(connection, row["id"], kept, evidence.to_bytes())
+                    return str(row["id"])
+            self.add_calibration(connection, id, "reference", summary, evidence, None)
         return id
 
     def add_calibration(
@@ -184,8 +194,8 @@ class ServedModel:
 
 
 def _alarm_message(label: str | None) -> str:
-    sign = f"audited cases of {label} are recognised less well than" if label else "recent images are unlike those"
-    return f"Alarm: {sign} in the calibration, so the guarantee may not hold. Find the cause, and calibrate again."
+    sign = f"audits of {label} fall short of the calibration" if label else "recent images are unlike the calibration's"
+    return f"Alarm: {sign}, so the guarantee may not hold. Find the cause, and calibrate again."
 
 
 def no_such_calibration(model: str) -> NotFound:

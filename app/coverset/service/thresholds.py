@@ -1,13 +1,15 @@
 """Turns stored evidence into thresholds, and says in words what they promise."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 from coverset import conformal
 from coverset.model.engine import Logits
 from coverset.model.evidence import Evidence
 from coverset.service.answers import CalibrationSummary, ClassThreshold, Guarantee, Source
 from coverset.service.options import DEFAULT_COVERAGE, CalibrationOptions, class_index, coverage_by_class
-from coverset.service.scoring import Scored
+
+Described = TypeVar("Described", bound=ClassThreshold)
 
 
 def fit(
@@ -43,25 +45,50 @@ def describe(rule: conformal.Rule, classes: Sequence[str], *, patients_repeat: b
     return described
 
 
+def without_guarantee(classes: Sequence[Described]) -> list[Described]:
+    """For an answer that is out of scope, or given while an alarm rings."""
+    void = {"guaranteed": False}
+    return [each.model_copy(update={"guarantee": each.guarantee.model_copy(update=void)}) for each in classes]
+
+
 def summarise(
-    scored: Scored, engine: str, classes: Sequence[str], options: CalibrationOptions, source: Source = "uploaded"
+    evidence: Evidence,
+    engine: str,
+    classes: Sequence[str],
+    options: CalibrationOptions,
+    overlap_notes: Sequence[str],
+    source: Source = "uploaded",
 ) -> CalibrationSummary:
-    evidence = scored.evidence
+    logits = evidence.outputs[engine].images
     summary = CalibrationSummary(
         **options.model_dump(include={"method", "score", "confidence", "exclude_hardest", "allow_empty"}),
         unit="image" if evidence.patients is None else "patient",
         guaranteed_classes=[classes[index] for index in guaranteed_indices(options, classes) or []],
         images=len(evidence.labels),
-        patients=scored.patients if evidence.patients is None else len(set(evidence.patients.tolist())),
-        duplicates=scored.duplicates,
+        patients=evidence.known_patients if evidence.patients is None else len(set(evidence.patients.tolist())),
+        duplicates=evidence.duplicates,
         engine=engine,
         classes=[],
         notes=[],
     )
-    calibration = fit(evidence, evidence.outputs[engine].images, classes, options)
+    calibration = fit(evidence, logits, classes, options)
     rule = calibration.rule(asked_coverage(options, classes), options.confidence)
     summary.classes = describe(rule, classes, patients_repeat=summary.patients_repeat)
-    summary.notes = [*caveats(summary.classes, summary, source), *scored.notes]
+    summary.notes = [*caveats(summary.classes, summary, source), *overlap_notes, *evidence.notes]
+    expected = conformal.leave_one_out(
+        logits,
+        evidence.labels,
+        evidence.patients,
+        method=options.method,
+        score=options.score,
+        coverage=asked_coverage(options, classes),
+        confidence=options.confidence,
+        exclude_hardest=options.exclude_hardest,
+        guaranteed_classes=guaranteed_indices(options, classes),
+        u=evidence.uniforms,
+    )
+    summary.accuracy = float((logits.argmax(axis=1) == evidence.labels).mean())
+    summary.expected_single = expected.decisions.count("single") / summary.images
     return summary
 
 
@@ -84,21 +111,5 @@ def caveats(thresholds: Sequence[ClassThreshold], summary: CalibrationSummary, s
         if each.guarantee.always_included:
             needed = each.guarantee.patients_needed
             remedy = f"it needs {needed} more calibration {unit}(s)" if needed else f"another class has too few {unit}s"
-            notes.append(f"{each.label} is in every set, which is no finding: {remedy}.")
+            notes.append(f"{each.label} can never be ruled out, so it is in every set: {remedy}.")
     return notes
-
-
-def weakenings(active: CalibrationSummary, new: CalibrationSummary) -> list[str]:
-    """The ways in which a new calibration promises less than the active one."""
-    reasons = []
-    if by_image := (active.unit, new.unit) == ("patient", "image"):
-        reasons.append("It is by image, and the active calibration is by patient.")
-    for before, after in zip(active.classes, new.classes, strict=True):
-        was, now = before.guarantee, after.guarantee
-        if now.always_included and not was.always_included:
-            reasons.append(f"{after.label} would be in every set.")
-        if was.guaranteed and not now.guaranteed:
-            reasons.append(f"{after.label} would lose its guarantee.")
-        elif was.guaranteed and now.approximate and not was.approximate and not by_image:
-            reasons.append(f"The guarantee for {after.label} would become approximate.")
-    return reasons and [*reasons, "To use it all the same, activate it."]

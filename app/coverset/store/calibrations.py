@@ -1,4 +1,4 @@
-"""Queries on calibrations, which are only ever added, and on their activations."""
+"""Queries on calibrations, which are never deleted, and on their activations."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -37,9 +37,15 @@ def find(connection: Connection, model: str, id: str) -> RowMapping | None:
     return connection.execute(statement).mappings().first()
 
 
-def newest_first(connection: Connection, model: str) -> Sequence[RowMapping]:
+def refresh(connection: Connection, id: str, summary: dict[str, Any], evidence: bytes) -> None:
+    connection.execute(calibrations.update().where(calibrations.c.id == id).values(summary=summary, evidence=evidence))
+
+
+def newest_first(connection: Connection, model: str, source: str | None = None) -> Sequence[RowMapping]:
     statement = _WITHOUT_EVIDENCE.where(calibrations.c.model == model).order_by(calibrations.c.created_at.desc())
-    return connection.execute(statement).mappings().all()
+    return (
+        connection.execute(statement.where(calibrations.c.source == source) if source else statement).mappings().all()
+    )
 
 
 def evidence(connection: Connection, id: str) -> bytes:

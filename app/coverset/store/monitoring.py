@@ -32,9 +32,9 @@ def observe(connection: Connection, rows: Sequence[Observation]) -> None:
         connection.execute(_OBSERVE[connection.dialect.name], rows)
 
 
-def observed_after(connection: Connection, series: str, number: int, limit: int) -> Sequence[Row[int, int, float]]:
+def observed_after(connection: Connection, series: str, number: int, limit: int) -> Sequence[Row[int, float]]:
     columns = observations.c
-    statement = select(columns.number, columns.likeliest, columns.strangeness).order_by(columns.number).limit(limit)
+    statement = select(columns.number, columns.strangeness).order_by(columns.number).limit(limit)
     return connection.execute(statement.where(columns.series == series, columns.number > number)).all()
 
 

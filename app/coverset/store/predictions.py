@@ -58,6 +58,12 @@ def delete_some(connection: Connection, conditions: Sequence[Condition], limit: 
     return len(units)
 
 
+def count_by_unit(connection: Connection, calibration_id: str) -> dict[str, int]:
+    unit = predictions.c.unit_hash
+    statement = select(unit, func.count()).where(predictions.c.calibration_id == calibration_id, unit.is_not(None))
+    return dict(connection.execute(statement.group_by(unit)).all())
+
+
 def count_by_day(connection: Connection, calibration_id: str) -> Sequence[Row[str, str, int, int]]:
     """Rows of day, decision, how many, and how many of those belong to a known unit."""
     columns = predictions.c

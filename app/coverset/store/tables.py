@@ -98,7 +98,7 @@ predictions = Table(
     Column("image_hash", String, nullable=False),
     Column("patient_hash", String),
     Column("reference_hash", String),
-    # What monitoring counts once: the patient, else the reference, else (if calibrated by image) the image.
+    # What monitoring counts once: the patient, else the reference.
     Column("unit_hash", String),
     Column("decision", String, nullable=False),
     Column("answer", Text, nullable=False),
@@ -140,6 +140,15 @@ alarms = Table(
     Column("calibration_id", ForeignKey("calibrations.id"), primary_key=True),
     Column("label", String, primary_key=True),
     Column("raised_at", UtcTime, nullable=False, default=now),
+)
+
+# How likely it is that a key's recent images come from elsewhere. The key is empty for a caller without one.
+streams = Table(
+    "streams",
+    metadata,
+    Column("calibration_id", ForeignKey("calibrations.id"), primary_key=True),
+    Column("key_id", String, primary_key=True),
+    Column("odds", Float, nullable=False),
 )
 
 jobs = Table(

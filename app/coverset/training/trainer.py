@@ -138,7 +138,7 @@ def _notes(labelled: LabelledSet, examples: Examples, folds: list[Fold], held_ou
     if not labelled.has_patients:
         notes.append("There are no patient ids, so images were split at random and validation may flatter the model.")
     if not len(folds[0].validation):
-        notes.append("Without validation images the model was not tuned. `coverset tune` makes it faster and safer.")
+        notes.append("Without validation images the model was not tuned. `coverset tune` makes it faster.")
     if len(held_out):
         rows = (held_out[examples.labels[held_out] == label] for label in range(len(examples.classes)))
         counts = (

@@ -57,7 +57,7 @@ def get_calibration(service: TheService, served: TheModel, id: str) -> Calibrati
 def get_report(
     service: TheService, served: TheModel, id: str, format: Annotated[Literal["html", "json"], Query()] = "html"
 ) -> Evaluation | Response:
-    """What to expect on new patients, from repeated splits of the calibration's data."""
+    """What to expect on new patients, found by leaving out one of the calibration's patients at a time."""
     report = service.calibrations.report(served, id)
     return report if format == "json" else HTMLResponse(to_html(report), headers=_REPORT_POLICY)
 

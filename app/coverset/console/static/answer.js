@@ -1,15 +1,15 @@
 // One prediction: its set in words, and the numbers behind it.
 
 import { h, notes, notice, table } from "./dom.js";
-import { DECISIONS, apart, asked, calibrationName, percent, verdict } from "./words.js";
+import { DECISIONS, apart, asked, calibrationName, percent } from "./words.js";
 
 export const badge = (decision) => h(`span.badge.${decision}`, {}, DECISIONS[decision]);
 
 export const alarmNotices = (alarms) => alarms.map((alarm) => notice("bad", null, alarm.message));
 
 function standing(each) {
-  if (each.guarantee.always_included) return "Always included: no finding";
-  if (each.added) return "Added as likeliest: no finding";
+  if (each.guarantee.always_included) return "Can’t be ruled out";
+  if (each.added) return "Added as the likeliest";
   return each.in_set ? "In the set" : "Not in the set";
 }
 
@@ -37,11 +37,10 @@ function classRow(each, byProbability, trusted) {
 }
 
 export function answer(prediction) {
-  const { calibration, decision, alarms } = prediction;
-  const [headline, meaning] = verdict(prediction);
+  const { calibration, decision, alarms, headline, meaning } = prediction;
   const byProbability = calibration.score === "lac";
   const measures = byProbability ? ["Probability", "Threshold"] : ["P-value", "Must exceed"];
-  const rows = prediction.classes.map((each) => classRow(each, byProbability, decision !== "out_of_scope"));
+  const rows = prediction.classes.map((each) => classRow(each, byProbability, ["single", "ambiguous"].includes(decision)));
   const remarks = prediction.notes.filter((note) => !alarms.some((alarm) => alarm.message === note));
   if (!byProbability && calibration.confidence) {
     remarks.push("This calibration asks for confidence, which admits some classes that their p-values would not.");

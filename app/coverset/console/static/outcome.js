@@ -48,7 +48,7 @@ export function outcomeForm(prediction, onSaved) {
       h("label.check", {}, audited, "Picked at random"),
       submit,
     ),
-    h("small", {}, "Tick the box only if the case was chosen for review by chance, whatever its answer."),
+    h("small", {}, "Tick the box only if the patient was chosen for review by chance, whatever their answers."),
     history,
     trouble,
   );

@@ -15,7 +15,6 @@ export const asked = (share) => `${number(100 * share, 6)}%`;
 export const moment = (time, timeStyle = "short") =>
   new Date(time).toLocaleString("en-GB", { dateStyle: "medium", timeStyle });
 export const shortId = (id) => id.slice(0, 8);
-export const listed = (texts, type = "conjunction") => new Intl.ListFormat("en-GB", { type }).format(texts);
 
 /** Rounding never makes a share look impossible or certain. */
 export function percent(share, digits = 1) {
@@ -39,21 +38,4 @@ export const forcedLabels = (classes) =>
   classes.filter((each) => each.added || each.guarantee.always_included).map((each) => each.label);
 
 export const setInWords = (labels, forced) =>
-  labels.map((label) => (forced.includes(label) ? `${label} (no finding)` : label)).join(", ") || "none";
-
-/** A headline, and what it means. Only a finding is ever named in the headline. */
-export function verdict({ decision, prediction_set: labels, classes }) {
-  const forced = forcedLabels(classes);
-  const found = labels.filter((label) => !forced.includes(label));
-  const unruled = `The set also holds ${listed(forced)}, which can’t be ruled out for want of calibration cases. That is no finding.`;
-  const several = "The model can’t tell these apart at the coverage asked for.";
-  return {
-    single: [found[0], "Of the diagnoses that this model knows, only this one fits at the coverage asked for."],
-    ambiguous: forced.length
-      ? [`${listed(found, "disjunction")}, with others not ruled out`, unruled]
-      : [listed(found, "disjunction"), several],
-    empty: ["No diagnosis fits", "The image is typical of none of this model’s diagnoses. A person should look at it."],
-    undetermined: ["No finding", `The set holds only labels that are there by force: ${listed(forced)}.`],
-    out_of_scope: ["Unlike the images this model knows", "Check the specimen, the stain, the focus and the model."],
-  }[decision];
-}
+  labels.map((label) => (forced.includes(label) ? `${label} (not ruled out)` : label)).join(", ") || "none";

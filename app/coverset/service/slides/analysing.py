@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from coverset.conformal.runs import OPENING_ODDS
 from coverset.images import Limits, PreparedImage, in_groups, map_ahead
 from coverset.images.slides.grid import require_scale
 from coverset.images.slides.locating import main_file
@@ -48,6 +49,8 @@ def analyse(
         parts = Parts(workspace, survey.cells)
         _answer_missing(order, reader, source, survey, parts, report)
     tiles = parts.joined(len(config.classes))
+    if order.calibration.runs and len(tiles):
+        tiles["decision"][order.calibration.runs.suspects(tiles["strangeness"], OPENING_ODDS)[0]] = "out_of_scope"
     summary = summarise(order, survey, tiles, mpp_given=mpp is not None)
     return summary, tiles, {TILES_FILE: encode(tiles), **draw_pictures(survey, tiles, summary.legend)}
 

@@ -53,13 +53,13 @@ def run_slide(
     slide_files.save(store.slides, upload.id, files)
 
     def finish(connection: Connection) -> SlideSummary:
-        # A slide speaks to the drift alarm through one tile, picked at random.
         if len(tiles) and (job := jobs.find(connection, upload.id)):
-            tile = tiles[int(upload.id, 16) % len(tiles)]
-            unit = job["patient_hash"] or job["reference_hash"] or hashlib.sha256(files["thumbnail.png"]).hexdigest()
-            monitoring.observe(
-                connection, [order.observation(unit, tile["probabilities"], tile["strangeness"], slide=True)]
-            )
+            # The alarm counts a random tile of the more typical half, since the other half may be tissue that
+            # nobody would annotate for a calibration.
+            content = hashlib.sha256(files["thumbnail.png"]).hexdigest()
+            tile = tiles[tiles["strangeness"].argsort(kind="stable")[int(content, 16) % ((len(tiles) + 1) // 2)]]
+            unit = job["patient_hash"] or job["reference_hash"] or content
+            monitoring.observe(connection, [order.observation(unit, tile["probabilities"], tile["strangeness"])])
         return summary
 
     return finish

@@ -21,7 +21,7 @@ _INKS = {"stripes": (60, 60, 60), "dots": (60, 60, 60), "crosses": (255, 255, 25
 _MEANINGS = {
     "ambiguous": "Ambiguous: several classes",
     "empty": "Empty: no class fits",
-    "undetermined": "Undetermined: no finding",
+    "undetermined": "Undetermined: can't be ruled out",
     "out_of_scope": "Out of scope",
 }
 _CAPTION = "Each tile's set of classes.\nPlain grey was not analysed.\nNot a diagnosis of the slide."

@@ -9,7 +9,9 @@ from coverset.service.answers import SetArea, SlideLayout, SlideSummary
 from coverset.service.orders import Order
 from coverset.service.slides.legend import legend_indices, make_legend
 from coverset.service.slides.tiles import Tiles
+from coverset.service.thresholds import without_guarantee
 
+_UNLIKE = "Most of this slide is unlike the calibration's images, so don't rely on its map."
 _SCOPE = (
     "The guarantee is for tiles like the calibration's, averaged over patients. It is not for this one slide, for "
     "tissue that the mask left out, or for the areas. This is no diagnosis of the slide."
@@ -29,6 +31,7 @@ def summarise(order: Order, survey: Survey, tiles: Tiles, mpp_given: bool) -> Sl
         )
         for (entry, *in_set), count in zip(kinds.tolist(), counts.tolist(), strict=True)
     ]
+    is_unlike = 2 * sum(area.tiles for area in areas if area.decision == "out_of_scope") > len(tiles)
     return SlideSummary(
         kind="slide",
         model=order.model.name,
@@ -38,10 +41,10 @@ def summarise(order: Order, survey: Survey, tiles: Tiles, mpp_given: bool) -> Sl
         areas=sorted(areas, key=lambda area: -area.tiles),
         layout=SlideLayout(**vars(grid), mpp_given=mpp_given, thumbnail_tile_side=survey.tile_side),
         legend=legend,
-        classes=order.terms.classes,
+        classes=without_guarantee(order.classes) if is_unlike else order.classes,
         calibration=order.terms.calibration,
         alarms=order.alarms,
-        notes=[*_warnings(order, survey), _SCOPE, *order.notes],
+        notes=[*[_UNLIKE] * is_unlike, *_warnings(order, survey), _SCOPE, *order.notes],
     )
 
 

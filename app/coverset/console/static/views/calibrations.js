@@ -26,11 +26,13 @@ function guarantees({ classes, unit }) {
 }
 
 function facts(calibration) {
-  const { patients, confidence, duplicates } = calibration;
+  const { patients, confidence, duplicates, accuracy, expected_single: single } = calibration;
   return [
     moment(calibration.created_at),
     `${count(calibration.images, "image")}${patients === null ? ", counted by image" : ` of ${count(patients, "patient")}`}`,
     duplicates && `${count(duplicates, "repeat")} counted once`,
+    accuracy !== null && `${percent(accuracy)} accurate`,
+    single !== null && `expect ${percent(single, 0)} single answers`,
     `${calibration.method}, ${calibration.score}`,
     confidence && `${asked(confidence)} confidence`,
   ]
@@ -39,7 +41,7 @@ function facts(calibration) {
 }
 
 const heldBack = ({ held_back: reasons, activations }) =>
-  reasons.length > 0 && !activations.length && notice("warn", "Held back, because it promises less.", notes(reasons));
+  reasons.length > 0 && !activations.length && notice("warn", "Held back.", notes(reasons));
 
 function showReport(path) {
   const place = h("div.report");
@@ -116,7 +118,9 @@ export function calibrationsView(model, refreshModels) {
     if (!made) return;
     const state = made.active ? "was made and activated." : "was made, but not activated.";
     fill(said);
-    panel.end(notice(made.active ? "good" : "warn", `Calibration ${shortId(made.id)} ${state}`, notes(made.held_back)));
+    const isSound = made.active && !made.warnings.length;
+    const reasons = notes([...made.held_back, ...made.warnings]);
+    panel.end(notice(isSound ? "good" : "warn", `Calibration ${shortId(made.id)} ${state}`, reasons));
     await Promise.all([reload(), refreshModels()]);
   }
 

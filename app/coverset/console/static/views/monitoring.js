@@ -9,12 +9,28 @@ import { DECISIONS, asked, count, moment, number, percent, shortId } from "../wo
 const card = (title, meaning, ...body) =>
   h("section.card.stack", {}, h("h2", {}, title), h("p.soft", {}, meaning), body);
 
-function alarms({ alarms: raised, inputs, unidentified }) {
-  const quiet = inputs.observations
-    ? notice("good", "No alarm.", `No change has been found in ${count(inputs.observations, "patient")} so far.`)
-    : notice("plain", "No alarm.", "No patient has been counted yet, so this says nothing.");
+const STATUSES = { alarm: "Alarm", warning: "Under its level", not_yet_checked: "Not yet checked" };
+
+function quiet({ status, inputs, classes }) {
+  if (status === "no_change_found") return notice("good", "No change found", "in the images or in the audits.");
+  const unaudited = classes.filter((each) => each.drift.status === "not_yet_checked").map((each) => each.label);
+  const patients = count(inputs.observations, "patient");
+  return notice(
+    "plain",
+    "Not yet checked.",
+    inputs.status === "not_yet_checked"
+      ? `The images of ${patients} are too few to show a change.`
+      : `No change has been found in the images of ${patients}.`,
+    unaudited.length > 0 && ` Coverage needs more audited patients with: ${unaudited.join(", ")}.`,
+  );
+}
+
+function alarms(seen) {
+  const { unidentified } = seen;
   return [
-    raised.length ? raised.map((alarm) => notice("bad", alarm.message, `Since ${moment(alarm.raised_at)}.`)) : quiet,
+    seen.alarms.map((alarm) => notice("bad", alarm.message, `Since ${moment(alarm.raised_at)}.`)),
+    seen.warnings.map((warning) => notice("warn", "Warning.", warning)),
+    !["alarm", "warning"].includes(seen.status) && quiet(seen),
     unidentified > 0 &&
       notice(
         "plain",
@@ -31,7 +47,8 @@ function driftFigure(title, drift, height) {
     {},
     title && h("strong", {}, title),
     h("span.soft", {}, state),
-    drift.alarm && h("span.badge.alarm", {}, "Alarm"),
+    drift.status in STATUSES &&
+      h(drift.status === "not_yet_checked" ? "span.soft" : "span.badge.alarm", {}, STATUSES[drift.status]),
   );
   return h("figure", {}, caption, driftPlot(drift, height));
 }
@@ -49,7 +66,7 @@ function observed(coverage, target) {
   );
 }
 
-function coverage(classes) {
+function coverage({ classes, other_diagnoses: others }) {
   const rows = classes.map((each) => [
     each.label,
     asked(each.asked),
@@ -60,10 +77,12 @@ function coverage(classes) {
     "Coverage on your cases",
     "How often the set held the final diagnosis, from 0 to 100%, with a 95% interval. The dashed line is what was asked for.",
     table(["Final diagnosis", "Asked", "Picked at random (audited)", "All reviewed"], rows),
+    others.reviewed > 0 &&
+      h("p", {}, `None of these diagnoses: ${count(others.reviewed, "image")}, ${number(others.audited)} of them audited.`),
     notice(
       "plain",
       "Reviewed cases are not a random sample.",
-      "They are mostly the hard ones. Only those picked at random test the guarantee.",
+      "They are mostly the hard ones. Only patients picked at random test the guarantee.",
     ),
   );
 }
@@ -103,10 +122,10 @@ export function monitoringView(model) {
           "The line climbs as evidence of a change gathers, tenfold for each step of 1. A patient or a slide counts once.",
           driftFigure(null, seen.inputs, 190),
         ),
-        coverage(seen.classes),
+        coverage(seen),
         card(
-          "Is each diagnosis still recognised as well?",
-          "Evidence of a change, from the cases that were picked at random.",
+          "Is each diagnosis still covered?",
+          "Evidence of too many misses or of weaker recognition, from the patients who were picked at random.",
           h(
             "div.fields.multiples",
             {},

@@ -27,7 +27,7 @@ const FILES = {
 const MEANINGS = {
   ambiguous: "Ambiguous: several fit",
   empty: "Empty: none fits",
-  undetermined: "Undetermined: no finding",
+  undetermined: "Undetermined: can’t be ruled out",
   out_of_scope: "Out of scope: don’t rely on it",
 };
 const STATUSES = { queued: "Waiting", running: "Working", succeeded: "Done", failed: "Failed", cancelled: "Cancelled" };
