@@ -48,13 +48,17 @@ class Evidence:
 
     def has_thresholds_of(self, other: "Evidence") -> bool:
         """Whether both come from the same labelled images through the same engines."""
-        mine: list[Any]
-        theirs: list[Any]
-        mine, theirs = (
-            [each.fingerprint, each.salt, each.labels, each.patients, *(part.images for part in each.outputs.values())]
-            for each in (self, other)
-        )
-        return len(mine) == len(theirs) and all(map(np.array_equal, mine, theirs))
+
+        def parts(each: Evidence) -> list[Any]:
+            return [
+                each.fingerprint,
+                each.salt,
+                each.labels,
+                each.patients,
+                *(part.images for part in each.outputs.values()),
+            ]
+
+        return len(self.outputs) == len(other.outputs) and all(map(np.array_equal, parts(self), parts(other)))
 
     def to_bytes(self) -> bytes:
         header = {
