@@ -12,11 +12,10 @@ import zipfile
 from dataclasses import replace
 from pathlib import Path
 
-from coverset.model.bundle import Bundle
-from coverset.model.cpu.planning import token_schedules
-from coverset.model.cpu.vit import read_vit
-from coverset.model.evidence import REFERENCE_FILE
-from coverset.model.tuning import TUNING_FILE, Tuning
+from coverset.inference.cpu.planning import token_schedules
+from coverset.inference.cpu.vit import read_vit
+from coverset.model.bundle import CALIBRATION_FILE, TUNING_FILE, Bundle
+from coverset.model.tuning import Tuning
 
 FOLDER = Path("build/benchmarks/models")
 RECIPES = {
@@ -57,7 +56,7 @@ def main() -> None:
             coverset("train", training, "--name", name, "--patch-share", 0.2, "--validation-share", 0.1, *RECIPES[name])
         if not (path / TUNING_FILE).exists():
             coverset("tune", training, "--model", name, "--validation-share", 0.1)
-        if not (path / REFERENCE_FILE).exists():
+        if not (path / CALIBRATION_FILE).exists():
             coverset("calibrate", calibration, "--model", name, "--unit", "image", "--reference")
         if not path.with_name(f"{name}-unmerged").exists():
             add_twin(path, calibration)

@@ -10,7 +10,7 @@ from scipy.special import logit, ndtr
 from benchmarks.result_tables import publish
 from coverset.conformal import calibrate, metrics
 from coverset.conformal.arrays import Floats, Indices
-from coverset.service.scoring import score_path
+from coverset.service.evaluation import score_path
 
 SPLITS = 10_000
 RUNS = 4000

@@ -13,13 +13,14 @@ from scipy.special import logit, ndtri
 
 from benchmarks.reference import MODELS, Row, TestSet
 from benchmarks.result_tables import publish
+from coverset.calibration.data import CalibrationData
+from coverset.calibration.scope_check import ScopeCheck
 from coverset.conformal import calibrate
 from coverset.conformal.drift import AuditTest, ImageDriftTest, allowed_miss_rate
-from coverset.images import map_ahead, prepare_decoded
-from coverset.model.bundle import Bundle
-from coverset.model.evidence import REFERENCE_FILE, Evidence
-from coverset.model.pipeline import Pipeline
-from coverset.service.judging import Judge
+from coverset.images import prepare_decoded
+from coverset.inference.engine_choice import Engines
+from coverset.inference.loop import infer
+from coverset.model.bundle import CALIBRATION_FILE, Bundle
 
 RUNS, PREDICTIONS, AUDITED, PREVALENCE = 400, 10_000, 1000, np.array([0.7, 0.15, 0.1, 0.05])
 # Shares by which the optical densities of red, green and blue grow.
@@ -92,26 +93,24 @@ def power(pool: ProcessPoolExecutor) -> Iterator[Row]:
 
 def delays(model: str, data: Path) -> Iterator[Row]:
     """Over 200 orders of the test patients, with one random image of each."""
-    pipeline, test = Pipeline(Bundle.open(Path("models", model))), TestSet.read(data / model / "test.zip")
-    evidence = Evidence.from_bytes((pipeline.bundle.path / REFERENCE_FILE).read_bytes())
-    engine, outputs = pipeline.match(evidence)
-    judge, runner = Judge(evidence, outputs, None), pipeline.runner(engine)
+    engines, test = Engines(Bundle.open(Path("models", model))), TestSet.read(data / model / "test.zip")
+    stored = CalibrationData.from_bytes((engines.bundle.path / CALIBRATION_FILE).read_bytes())
+    check, runner = ScopeCheck(stored, stored.outputs["onnx-fp32"], None), engines.runner("onnx-fp32")
     patients = np.unique(test.patients or range(len(test.images)), return_inverse=True)[1]
     for name, growth in STAINS.items():
-
-        def observe(content: bytes, growth: tuple[float, ...] = growth) -> float:
-            light = np.asarray(Image.open(io.BytesIO(content)).convert("RGB")) / 255
-            image = Image.fromarray(np.rint(255 * light ** (1 + np.array(growth))).astype(np.uint8))
-            [(logits, embedding, looks)] = runner.read(
-                [prepare_decoded(image, pipeline.bundle.config.preprocessing).pixels]
-            )
-            return float(judge.strangeness(logits[None], judge.distances(embedding[None], looks[None]))[0])
-
-        observations, waits = list(map_ahead(observe, test.images, runner.groups_in_flight)), []
+        lights = (np.asarray(Image.open(io.BytesIO(content)).convert("RGB")) / 255 for content in test.images)
+        stained = (Image.fromarray(np.rint(255 * light ** (1 + np.array(growth))).astype(np.uint8)) for light in lights)
+        observations, waits = [], []
+        for outputs in infer(
+            runner, (prepare_decoded(image, engines.bundle.config.preprocessing) for image in stained)
+        ):
+            observations += check.strangeness(
+                outputs.logits, check.distances(outputs.embeddings, outputs.appearances)
+            ).tolist()
         for seed in range(200):
             order = np.random.default_rng(seed).permutation(len(patients))
             firsts = order[np.sort(np.unique(patients[order], return_index=True)[1])]
-            waits.append(images_ring(judge.image_drift_test(), [observations[row] for row in firsts]))
+            waits.append(images_ring(check.image_drift_test(), [observations[row] for row in firsts]))
         rang = [wait for wait in waits if wait]
         row = {"model": model, "stain": name, "patients": len(firsts), "rang": f"{len(rang) / len(waits):.0%}"}
         yield row | {"median delay, in patients": int(np.median(rang)) if len(rang) > len(waits) / 2 else "-"}

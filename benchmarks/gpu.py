@@ -17,10 +17,10 @@ import torch
 
 from benchmarks.result_tables import publish
 from coverset.images import Pixels, draw, in_groups, prepare_decoded
+from coverset.inference.cuda_engine import CudaEngine, half_network
+from coverset.inference.runner import GROUP_SIZE, BatchedEngine
+from coverset.inference.torch_engine import TorchEngine
 from coverset.model.bundle import Bundle
-from coverset.model.cuda_engine import CudaEngine, half_network
-from coverset.model.runner import GROUP_SIZE, Runner
-from coverset.model.torch_engine import TorchEngine
 
 
 def rate(work: Callable[[], object], images: int, seconds: float = 3) -> float:
@@ -45,16 +45,14 @@ def bare_rate(bundle: Bundle, tile: Pixels) -> float:
 def measure(bundle: Bundle) -> dict[str, object]:
     inputs, batch_sizes = bundle.config.preprocessing, []
     tiles = [prepare_decoded(draw(seed, seed), inputs).pixels for seed in range(64)]
-    runner = Runner(CudaEngine(bundle), inputs, batch_sizes.append)
-    alone = np.stack([runner.logits(tile) for tile in tiles])
+    runner = BatchedEngine(CudaEngine(bundle), inputs, batch_sizes.append)
+    alone = np.concatenate([runner.run([tile])[0] for tile in tiles])
     gap = float(np.abs(alone - TorchEngine(bundle, "cpu").run(np.stack(tiles))[0]).max())
     with ThreadPoolExecutor(runner.groups_in_flight) as pool:
-        together = np.stack(
-            [each.logits for group in pool.map(runner.read, in_groups(tiles * 8, GROUP_SIZE)) for each in group]
-        )
+        together = np.concatenate([logits for logits, _ in pool.map(runner.run, in_groups(tiles * 8, GROUP_SIZE))])
         if not np.array_equal(together, np.tile(alone, (8, 1))) or gap > 0.1:
             sys.exit(f"FAILED: answers depend on the batch, or differ from fp32 by {gap:.3f}.")
-        served = rate(lambda: list(pool.map(runner.read, in_groups(tiles * 32, GROUP_SIZE))), 32 * len(tiles))
+        served = rate(lambda: list(pool.map(runner.run, in_groups(tiles * 32, GROUP_SIZE))), 32 * len(tiles))
     bare = bare_rate(bundle, tiles[0])
     return {
         "model": bundle.name,

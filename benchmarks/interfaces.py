@@ -22,9 +22,9 @@ from benchmarks.result_tables import publish
 from benchmarks.servers import Server
 from coverset.cores import core_count
 from coverset.images import prepare
+from coverset.inference.engine_choice import Engines
+from coverset.inference.engines import engine_loaders
 from coverset.model.bundle import Bundle
-from coverset.model.engines import engine_loaders
-from coverset.model.pipeline import Pipeline
 from coverset.model.tuning import Tuning
 
 Row = dict[str, object]
@@ -97,7 +97,7 @@ def calibrate(server: Server, model: str, archive: Path) -> None:
 
 def bulk(path: Path, sources: list[bytes], counts: list[int], scratch: Path) -> Iterator[Row]:
     bundle, archive = Bundle.open(path), scratch / "images.zip"
-    engines = Pipeline(bundle).calibrating_engines
+    engines = Engines(bundle).for_calibration
 
     def command(verb: str) -> None:
         arguments = [sys.executable, "-m", "coverset", verb, str(archive), "--model", path.name, "--json"]

@@ -15,7 +15,7 @@ from benchmarks.load import archived_images, post_for
 from benchmarks.result_tables import publish
 from benchmarks.servers import Server
 from coverset.cores import core_count
-from coverset.model.engines import has_cuda
+from coverset.inference.engines import has_cuda
 
 CLIENTS = 64 if has_cuda() else 16
 WORKERS = 4 if has_cuda() else core_count()

@@ -19,15 +19,15 @@ from benchmarks import servers
 from benchmarks.generated_slide import generated_slide
 from benchmarks.result_tables import publish
 from benchmarks.slides_wsinfer import run_wsinfer
-from coverset.images import Limits, draw, in_groups, map_ahead
+from coverset.catalog.folders import bundle_path
+from coverset.images import Limits, draw
 from coverset.images.slides import pixels
 from coverset.images.slides.grid import require_scale
 from coverset.images.slides.reader import open_reader
 from coverset.images.slides.survey import read_tiles, survey_slide
+from coverset.inference.engine_choice import Engines
+from coverset.inference.loop import infer
 from coverset.model.bundle import Bundle
-from coverset.model.pipeline import Pipeline
-from coverset.model.runner import GROUP_SIZE
-from coverset.service.catalog import bundle_path
 from coverset.service.settings import Settings
 
 CACHE = servers.ROOT / "build" / "benchmarks"
@@ -100,13 +100,13 @@ def rates_apart(bundle: Bundle, engine: str, slide: Path) -> tuple[float, float]
         reader.call(pixels.measure, source)
         started = time.perf_counter()
         survey = survey_slide(reader, source, None, microns, config.preprocessing, lambda done, total: None)
-        tiles = read_tiles(reader, source, survey.grid, survey.cells, config.preprocessing)
-        sample = [tile.pixels for tile in islice(tiles, _ENGINE_TILES)]
+        tiles = read_tiles(reader, source, survey.grid, survey.positions, config.preprocessing)
+        sample = list(islice(tiles, _ENGINE_TILES))
         deque(tiles, maxlen=0)
-        reading = len(survey.cells) / (time.perf_counter() - started)
-    runner = Pipeline(bundle).runner(engine)
+        reading = len(survey.positions) / (time.perf_counter() - started)
+    runner = Engines(bundle).runner(engine)
     started = time.perf_counter()
-    deque(map_ahead(runner.read, in_groups(sample, GROUP_SIZE), runner.groups_in_flight), maxlen=0)
+    deque(infer(runner, sample), maxlen=0)
     return reading, len(sample) / (time.perf_counter() - started)
 
 

@@ -54,7 +54,7 @@ class OurEngine(PeerModel):
     """Coverset's fastest engine, with none of its serving."""
 
     def _load(self) -> None:
-        from coverset.model.engines import engine_loaders
+        from coverset.inference.engines import engine_loaders
         from coverset.model.tuning import Tuning
 
         self._engine = next(iter(engine_loaders(self._bundle, Tuning.of(self._bundle).plan).values()))()

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from coverset.images import open_labelled, prepare
-from coverset.model.seen import Seen
+from coverset.model.training_hashes import TrainingHashes
 from tests.conftest import ROOT
 from tests.support.data import CONFIG, TRAINING_SEEDS, altered, by_image, by_patient, changed, png
 
@@ -56,7 +56,7 @@ def test_a_bundle_without_signatures_refuses_lossless_turns(serve, home, removed
 def test_a_blank_tile_is_refused_only_as_a_lossless_turn(home, client):
     blank, other = (changed(png(seed), lambda pixels: 240 + pixels / 128) for seed in (700, 701))
     prepared = prepare(blank, CONFIG.preprocessing)
-    Seen.of([prepared.digest], None, np.stack([prepared.signature])).save(home / "models" / "tiny")
+    TrainingHashes.of([prepared.digest], None, np.stack([prepared.signature])).save(home / "models" / "tiny")
     files = by_patient() | turned(blank) | {"neutrophil/new/other.png": other}
 
     assert faults(client.run_job(files)) == dict.fromkeys(turned(blank), TRAINED)

@@ -2,6 +2,7 @@ import os
 import time
 
 from coverset.service.settings import Settings
+from coverset.store import jobs
 from tests.support.client import detail, wait_until
 from tests.support.data import by_patient
 from tests.support.gate import held_engine
@@ -39,3 +40,14 @@ def test_a_start_deletes_old_fault_lists_and_abandoned_uploads(home):
         wait_until(lambda: not abandoned.exists())
         assert client.finished(old)["error"]["faults"] == []
         assert client.finished(recent)["error"]["faults"][0]["file"] == "neutrophil/new/bad.png"
+
+
+def test_a_job_of_a_kind_that_is_not_marked_as_shared_is_hidden_from_other_keys(calibrated):
+    with calibrated.service.store.database.write() as connection:
+        whose = dict.fromkeys(["key_id", "patient_hash", "reference_hash"])
+        jobs.add(connection, id="other", kind="a new kind", model="tiny", options={}, **whose)
+        jobs.cancel(connection, "other")
+    calibrated.headers["Authorization"] = f"Bearer {calibrated.service.access.create('a', 'predict')[1]}"
+
+    assert [job["kind"] for job in calibrated.get("/v1/jobs").json()] == ["calibration"]
+    assert calibrated.get("/v1/jobs/other").status_code == 404

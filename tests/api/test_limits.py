@@ -66,7 +66,9 @@ def test_a_full_queue_sheds_load_and_the_other_routes_still_answer(calibrated, s
     with ThreadPoolExecutor(3) as pool:
         with held_engine(client):
             admitted = [pool.submit(client.predict) for _ in range(2)] + [pool.submit(client.batch, {"a": png(1)})]
-            wait_until(lambda: (client.service.image_places.taken, client.service.upload_places.taken) == (2, 1))
+            wait_until(
+                lambda: (client.service.admission.images.taken, client.service.admission.uploads.taken) == (2, 1)
+            )
             for refused in (client.predict(), client.batch({"a": png(1)})):
                 assert "busy" in detail(refused, 503)
                 assert int(refused.headers["retry-after"]) > 0

@@ -11,7 +11,7 @@ import pytest
 
 from coverset.service.settings import Settings
 from tests.support.client import detail, wait_until, without_id
-from tests.support.data import CLASSES, by_patient, png, zipped
+from tests.support.data import by_patient, png
 from tests.support.servers import in_process, in_thread
 
 # Records every attempt that Python code makes to reach or look up another host.
@@ -27,17 +27,28 @@ main()
 """
 
 
-def long_archive():
-    # Copies are decoded like any other image, so they make a job long at no cost in drawing.
-    return zipped(by_patient() | {f"{CLASSES[0]}/patient-0/{copy}.png": png(0) for copy in range(6000)})
+# A server whose jobs stand still, once begun, while a file named "hold" is in its folder.
+GATED = """
+import pathlib, time
+from coverset.jobs.attempt import Attempt
+report = Attempt.report
+def held(self, done, total):
+    while pathlib.Path("hold").exists():
+        time.sleep(0.02)
+    report(self, done, total)
+Attempt.report = held
+from coverset.cli import main
+main()
+"""
 
 
 @pytest.mark.slow
 def test_after_a_kill_the_old_calibration_is_whole_and_the_job_goes_on(home):
-    with in_process(home) as client:
+    with in_process(home, command=(sys.executable, "-c", GATED)) as client:
         old = client.calibrate()
         answer = client.predict().json()
-        job = client.submit(long_archive(), activate="false").json()
+        (home / "hold").touch()
+        job = client.submit(by_patient(21), activate="false").json()
         wait_until(lambda: client.get(f"/v1/jobs/{job['id']}").json()["status"] == "running")
         client.process.kill()
 
@@ -45,7 +56,7 @@ def test_after_a_kill_the_old_calibration_is_whole_and_the_job_goes_on(home):
         assert client.get(client.model).json()["calibration"] == old
         assert without_id(client.predict().json()) == without_id(answer)
         assert client.get(f"/v1/predictions/{answer['id']}").status_code == 200
-        assert client.finished(job)["result"]["duplicates"] == 6000
+        assert client.finished(job)["result"]["patients"] == 21
         assert len(client.get(f"{client.model}/calibrations").json()) == 2
 
 
@@ -54,18 +65,24 @@ def test_sigterm_finishes_the_work_in_flight(calibrated, home):
     body = b'--x\r\nContent-Disposition: form-data; name="image"\r\n\r\n' + png(1) + b"\r\n--x--\r\n"
     head = "POST /v1/models/tiny/predictions HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\n"
     head += f"Content-Type: multipart/form-data; boundary=x\r\nContent-Length: {len(body)}\r\n\r\n"
-    calibrated.service._worker.stop(0)
+    calibrated.service.worker.stop(0)
 
-    with in_process(home) as client, socket.create_connection(("127.0.0.1", client.base_url.port), 60) as upload:
+    (home / "hold").touch()
+
+    with (
+        in_process(home, command=(sys.executable, "-c", GATED)) as client,
+        socket.create_connection(("127.0.0.1", client.base_url.port), 60) as upload,
+    ):
         upload.sendall(head.encode())
         assert b"100 Continue" in upload.recv(100)
-        job = client.submit(long_archive()).json()
+        job = client.submit().json()
         wait_until(lambda: client.get(f"/v1/jobs/{job['id']}").json()["status"] != "queued")
         client.process.send_signal(signal.SIGTERM)
         wait_until(lambda: not client.is_ready())
         upload.sendall(body)
 
         assert b"200 OK" in upload.recv(100)
+        (home / "hold").unlink()
         assert client.process.wait(60) == 0
     assert calibrated.get(f"/v1/jobs/{job['id']}").json()["status"] == "succeeded"
 
@@ -116,7 +133,7 @@ def test_nothing_private_is_kept_logged_or_sent(home):
 
 
 def _admin_key():
-    from coverset.service.hub import open_service
+    from coverset.service.wiring import open_service
 
     with open_service() as service:
         return service.access.create("test", "admin")[1]

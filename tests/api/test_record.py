@@ -1,6 +1,7 @@
 import csv
 import io
 
+from coverset.store.tables import metadata
 from tests.support.client import detail
 from tests.support.data import png
 
@@ -76,8 +77,12 @@ def test_a_purge_by_patient_or_age_leaves_no_trace_of_them(calibrated, run, home
 
     assert calibrated.delete("/v1/predictions", params={"patient": "gone"}).json() == {"predictions": 1, "slides": 0}
 
-    stored = b"".join(path.read_bytes() for path in (home / "store").glob("coverset.db*"))
-    assert calibrated.service.store.keyed_hash("patient", "gone").encode() not in stored
+    store = calibrated.service.store
+    with store.database.read() as connection:
+        stored = repr([connection.execute(table.select()).all() for table in metadata.sorted_tables]).encode()
+    stored += b"".join(path.read_bytes() for path in (home / "store").glob("coverset.db*"))
+    assert [store.keyed_hash("patient", name).encode() in stored for name in ("gone", "kept")] == [False, True]
+    assert gone.encode() not in stored
     assert ids(calibrated) == [kept]
     assert "Deleted 0 predictions" in run("purge", "--older-than", 1)[1]
     assert "Deleted 1 predictions" in run("purge", "--older-than", 0)[1]

@@ -10,7 +10,7 @@ import pytest
 from sqlalchemy import select
 
 from coverset.service.settings import Settings
-from coverset.service.slides.tiles import PART_TILES
+from coverset.slides.tiles import PART_TILES
 from coverset.store.home import Store
 from coverset.store.tables import metadata
 from tests.slides.test_jobs import STALLING

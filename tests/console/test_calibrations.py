@@ -1,6 +1,5 @@
 from playwright.sync_api import expect
 
-from coverset.service.options import CalibrationOptions
 from tests.console.pages import card, files, press
 from tests.support.data import by_image, by_patient, zipped
 from tests.support.gate import held_engine
@@ -15,10 +14,9 @@ def active(client):
     return client.get(client.model).json()["calibration"]
 
 
-def test_from_the_reference_calibration_to_the_labs_own_and_back(client, home, visit):
+def test_from_the_reference_calibration_to_the_labs_own_and_back(run, client, home, visit):
     (archive := home / "reference.zip").write_bytes(zipped(by_patient(4)))
-    service = client.service
-    service.calibrations.write_reference(service.models.get("tiny"), archive, None, CalibrationOptions(), lambda *_: 0)
+    run("calibrate", archive, "-m", "tiny", "--reference")
     page = visit(client, "calibrations")
     expect(page.locator("#banner")).to_contain_text("runs on its reference calibration")
 

@@ -56,7 +56,7 @@ def test_forced_labels_cannot_be_ruled_out_and_other_scores_show_p_values(client
     expect(card(page, "forced.png").get_by_role("heading")).to_have_text("No diagnosis can be ruled out")
     expect(card(page, "forced.png").get_by_text("Can\u2019t be ruled out")).to_have_count(3)
 
-    client.calibrate(score="aps", coverage=["0.9", "eosinophil:0.99"])
+    client.calibrate(score="aps", coverage=["0.9", "eosinophil:0.99"], activate="true")
     choose_images(page, {"aps.png": first_with(client, "ambiguous")[0]})
 
     expect(card(page, "aps.png").get_by_role("heading")).to_contain_text("with others not ruled out")
@@ -68,12 +68,13 @@ def test_forced_labels_cannot_be_ruled_out_and_other_scores_show_p_values(client
 def test_late_answers_stay_with_their_patient_and_model_and_few_are_in_flight(calibrated, home, visit):
     shutil.copytree(home / "models" / "tiny", home / "models" / "twin")
     page, sent = visit(calibrated), []
+    page.locator(".drop").wait_for()
     page.on("request", lambda request: request.method == "POST" and sent.append(request))
 
     with held_engine(calibrated):
         page.get_by_label("Patient", exact=True).fill("first")
         choose_images(page, {f"{seed}.png": png(seed) for seed in range(500, 509)})
-        wait_until(lambda: calibrated.service.image_places.taken == 4)
+        wait_until(lambda: calibrated.service.admission.images.taken == 4)
         page.get_by_label("Patient", exact=True).fill("second")
         page.get_by_label("Model").select_option("twin")
         expect(page.locator("#banner")).to_contain_text("not calibrated")

@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 from coverset.errors import InvalidInput, TooLarge, UnreadableImage
-from coverset.images import File, Limits, image_files, is_archive, map_ahead, open_files
+from coverset.images import File, Limits, image_files, is_archive, open_files, parallel_map
 from tests.images.encoding import file, swatch, tar_of, zip_of
 
 PACKERS = {
@@ -35,7 +35,7 @@ def unpack(tmp_path):
         (path := tmp_path / "upload").write_bytes(data)
         with open_files(path, Limits(**limits), scratch=tmp_path) as files:
             assert list(tmp_path.iterdir()) == [path]
-            return dict(map_ahead(outcome, files, 4))
+            return dict(parallel_map(outcome, files, 4))
 
     return contents
 

@@ -11,7 +11,7 @@ from PIL import Image, ImageCms, ImageOps
 from pydicom import uid
 
 from coverset.errors import UnreadableImage
-from coverset.images import Preprocessing, decode, map_ahead, prepare
+from coverset.images import Preprocessing, decode, parallel_map, prepare
 from tests.images.encoding import GREY, GREY_AS_RGB, RGB, dicom, error, pixels, save, tiff
 
 LOSSLESS = {
@@ -181,7 +181,9 @@ def test_a_damaged_profile_matters_only_where_it_is_applied():
 
 def test_threads_get_the_same_pixels():
     files = [encode() for encode in FORMATS.values()]
-    assert list(map_ahead(lambda data: decode(data).tobytes(), files, 4)) == [decode(data).tobytes() for data in files]
+    assert list(parallel_map(lambda data: decode(data).tobytes(), files, 4)) == [
+        decode(data).tobytes() for data in files
+    ]
 
 
 def test_nothing_of_a_file_is_logged():

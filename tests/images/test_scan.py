@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from coverset.errors import FaultyRows
-from coverset.images import LabelledScan, Limits, Preprocessing, map_ahead, read_labelled
+from coverset.images import LabelledScan, Limits, Preprocessing, parallel_map, read_labelled
 from tests.images.encoding import RGB, file, images, pixels, save, swatch
 
 
@@ -59,14 +59,14 @@ def test_progress_can_cancel_and_leaves_no_thread():
 
 def test_map_ahead_stays_a_bounded_way_ahead():
     source = itertools.count()
-    results = map_ahead(str, source, workers=2)
+    results = parallel_map(str, source, workers=2)
     assert list(itertools.islice(results, 3)) == ["0", "1", "2"]
     results.close()
     assert next(source) <= 3 + 4
 
 
 def test_map_ahead_raises_in_order():
-    results = map_ahead(lambda number: 1 / number, [1, 0, 2], workers=2)
+    results = parallel_map(lambda number: 1 / number, [1, 0, 2], workers=2)
     assert next(results) == 1
     with pytest.raises(ZeroDivisionError):
         next(results)

@@ -12,7 +12,7 @@ from coverset.errors import InvalidInput
 from coverset.model.bundle import Bundle
 from coverset.model.importing import ImportOptions, import_bundle
 from coverset.model.network import load_network
-from coverset.model.seen import Seen
+from coverset.model.training_hashes import TrainingHashes
 
 CLASSES = ("normal", "benign", "carcinoma")
 DEIT = "deit_tiny_patch16_224"
@@ -71,7 +71,7 @@ def test_logits_equal_timms(tmp_path, architecture, model_args, sized):
     options = ImportOptions(CLASSES, architecture, model_args, input_size=(32, 64), mean=MEAN, std=STD)
     assert import_bundle(str(tmp_path / "weights.safetensors"), tmp_path / "model", options).classes == CLASSES
     assert_same_logits(tmp_path / "model", model, (32, 64), MEAN, STD)
-    assert Seen.load(tmp_path / "model") is None
+    assert TrainingHashes.load(tmp_path / "model") is None
 
 
 @pytest.mark.parametrize("key", [None, "state_dict", "model", "model_state_dict"])

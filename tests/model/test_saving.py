@@ -9,7 +9,7 @@ from coverset.images.preprocessing import Preprocessing
 from coverset.model.bundle import Bundle, ModelConfig
 from coverset.model.network import load_network
 from coverset.model.saving import save_bundle
-from coverset.model.seen import Seen
+from coverset.model.training_hashes import TrainingHashes
 
 ARGS = {"img_size": 32, "depth": 1, "embed_dim": 24}
 CONFIG = ModelConfig("deit_tiny_patch16_224", ("a", "b"), Preprocessing(32, 32), (0.5,) * 3, (0.25,) * 3, ARGS)
@@ -21,14 +21,14 @@ def weights():
 
 
 def save(path, weights, half=False):
-    save_bundle(path, CONFIG, weights, seen=Seen.of([b"image"]), card="# Card\n", half=half)
+    save_bundle(path, CONFIG, weights, hashes=TrainingHashes.of([b"image"]), card="# Card\n", half=half)
 
 
 def test_coverset_and_timm_both_open_a_bundle(tmp_path, weights):
     save(tmp_path / "model", weights)
     bundle = Bundle.open(tmp_path / "model")
     assert bundle.config == CONFIG
-    assert Seen.load(bundle.path).has_image(b"image")
+    assert TrainingHashes.load(bundle.path).has_image(b"image")
     torch.testing.assert_close(load_network(bundle).model.state_dict(), weights, rtol=0, atol=0)
     from_timm = timm.create_model(f"local-dir:{bundle.path}", pretrained=True)
     torch.testing.assert_close(from_timm.state_dict(), weights, rtol=0, atol=0)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageColor
 
-from coverset.service.judging import Judge
+from coverset.calibration.scope_check import ScopeCheck
 from tests.support.client import detail
 from tests.support.data import CLASSES, zipped
 from tests.support.slides import (
@@ -93,7 +93,7 @@ def test_the_results_agree_with_each_other(calibrated):
 
 
 def test_tiles_that_are_out_of_scope_are_no_finding(calibrated, monkeypatch):
-    monkeypatch.setattr(Judge, "out_of_scope", lambda self, distances: np.ones(len(distances), dtype=bool))
+    monkeypatch.setattr(ScopeCheck, "out_of_scope", lambda self, distances: np.ones(len(distances), dtype=bool))
     job = analyse(calibrated, pyramid(mosaic(known_tiles())))
     features = result(calibrated, job, "tiles.geojson").json()["features"]
     overlay = Image.open(io.BytesIO(result(calibrated, job, "overlay.png").content))

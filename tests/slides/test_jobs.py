@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from coverset.service.settings import Settings
-from coverset.service.slides.tiles import PART_TILES
+from coverset.slides.tiles import PART_TILES
 from coverset.store import jobs
 from tests.support.client import detail, wait_until
 from tests.support.data import by_patient
@@ -18,7 +18,7 @@ from tests.support.slides import analyse, known_tiles, long_slide, mosaic, pyram
 # A server that stands still once it has saved two parts.
 STALLING = """
 import threading
-from coverset.service.slides.tiles import Parts
+from coverset.slides.tiles import Parts
 save = Parts.save
 Parts.save = lambda self, start, tiles: (save(self, start, tiles), start and threading.Event().wait())
 from coverset.cli import main
@@ -85,8 +85,11 @@ def test_cancelling_leaves_nothing(calibrated, home):
 def test_a_dead_or_stuck_reader_fails_only_its_job(serve, home, harm, message):
     client = serve(slide_pause_seconds=2 if harm == "suspend" else 120)
     client.calibrate()
-    job = submit(client, long_slide()).json()
-    getattr(wait_until(readers)[0], harm)()
+    client.predict()
+    with held_engine(client) as reached:
+        job = submit(client, long_slide()).json()
+        assert reached.wait(60)
+        getattr(readers()[0], harm)()
 
     assert message in client.finished(job)["error"]["detail"]
     assert client.predict().status_code == 200

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from coverset.model.evidence import Evidence
+from coverset.calibration.data import CalibrationData
 from tests.conftest import ROOT
 from tests.support.data import by_patient
 
@@ -48,7 +48,7 @@ def test_a_reference_calibration_keeps_its_id_when_only_its_scope_check_changes(
     old = shutil.copytree(FIXTURE, home / "old")
     recorded = json.loads((old / "expected.json").read_text())
     path = old / "models" / "tiny" / "calibration.npz"
-    path.write_bytes(replace(Evidence.from_bytes(path.read_bytes()), scope_digest="another").to_bytes())
+    path.write_bytes(replace(CalibrationData.from_bytes(path.read_bytes()), scope_digest="another").to_bytes())
 
     client = serve(store=old / "store", models=old / "models")
 

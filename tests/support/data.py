@@ -9,7 +9,7 @@ from PIL import Image
 
 from coverset.images import Limits, Preprocessing, draw, prepare
 from coverset.model.bundle import ModelConfig
-from coverset.model.seen import Seen
+from coverset.model.training_hashes import TrainingHashes
 
 CLASSES = ("neutrophil", "lymphocyte", "eosinophil")
 TRAINING_SEEDS = range(900, 940)
@@ -68,8 +68,10 @@ def train_tiny_bundle(path):
         turned = pixels[rows].rot90(step, (1, 2))
         torch.nn.functional.cross_entropy(network(turned), labels[rows], label_smoothing=0.05).backward()
         optimiser.step()
-    seen = Seen.of([image.digest for image in images], ["trained-on"], np.stack([image.signature for image in images]))
-    save_bundle(path, CONFIG, network.model.state_dict(), seen=seen, card="A model for tests.\n", half=True)
+    seen = TrainingHashes.of(
+        [image.digest for image in images], ["trained-on"], np.stack([image.signature for image in images])
+    )
+    save_bundle(path, CONFIG, network.model.state_dict(), hashes=seen, card="A model for tests.\n", half=True)
 
 
 def tune_tiny_bundle(path):

@@ -6,8 +6,8 @@ from unittest.mock import patch
 
 
 def serving_engine(client):
-    pipeline = client.service.models.get("tiny").pipeline
-    return pipeline.runner(pipeline.engines[0])._engine
+    engines = client.service.models.get("tiny").engines
+    return engines.runner(engines.names[0]).batched.engine
 
 
 @contextmanager

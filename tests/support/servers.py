@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 import uvicorn
 
 from coverset.api.app import create_app
-from coverset.service.hub import Service
+from coverset.service.wiring import Service
 from tests.support.client import Client, wait_until
 
 

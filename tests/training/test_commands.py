@@ -1,7 +1,7 @@
 import pytest
 
 from coverset.model.bundle import Bundle
-from coverset.model.seen import Seen
+from coverset.model.training_hashes import TrainingHashes
 from coverset.model.tuning import Tuning
 from tests.slides.test_annotated import annotated, write
 from tests.support.data import CLASSES
@@ -58,7 +58,7 @@ def test_import_takes_classes_and_preprocessing(run, home, pretrained):
 def test_an_imported_bundle_still_knows_its_training_images(run, home, data, quick):
     run("train", data, "--name", "own", *quick)
     assert run("import", home / "models/own", "--name", "copy")[0] == 0
-    assert Seen.load(home / "models/copy").has_patient("patient-0")
+    assert TrainingHashes.load(home / "models/copy").has_patient("patient-0")
 
 
 def test_training_ends_with_tuning_and_importing_can(run, home, data, quick):
@@ -66,7 +66,7 @@ def test_training_ends_with_tuning_and_importing_can(run, home, data, quick):
     run("import", home / "models/own", "--name", "plain")
 
     assert "is tuned" in run("import", home / "models/own", "--name", "sampled", "--samples", data)[1]
-    assert [bool(Tuning.of(Bundle.open(home / "models" / name)).seen) for name in ("own", "plain", "sampled")] == [
+    assert [bool(Tuning.of(Bundle.open(home / "models" / name)).hashes) for name in ("own", "plain", "sampled")] == [
         True,
         False,
         True,

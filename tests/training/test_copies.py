@@ -4,12 +4,12 @@ import pytest
 from PIL import Image
 
 from coverset.images import LabelledImage, Limits, open_labelled, prepare
-from coverset.model import tuner
 from coverset.model.bundle import Bundle
 from coverset.model.importing import ImportOptions, import_bundle
 from coverset.model.overlap import OverlapCheck
-from coverset.model.seen import Seen
+from coverset.model.training_hashes import TrainingHashes
 from coverset.model.tuning import Tuning
+from coverset.training import tuner
 from coverset.training.trainer import train
 from tests.images.encoding import file
 from tests.support.data import TRAINING_SEEDS, altered, png, tune_tiny_bundle
@@ -20,7 +20,7 @@ TURN = Image.Transpose.ROTATE_90
 def problems(model, files):
     bundle = Bundle.open(model)
     sizing = bundle.config.preprocessing
-    check = OverlapCheck(Seen.load(model), Tuning.of(bundle).seen, sizing, Limits())
+    check = OverlapCheck(TrainingHashes.load(model), Tuning.of(bundle).hashes, sizing, Limits())
     return [check.problem(LabelledImage(file("image", data), 0), prepare(data, sizing)) for data in files]
 
 

@@ -9,7 +9,7 @@ from coverset.errors import Conflict, FaultyRows, InvalidInput
 from coverset.images import LabelledScan, open_files, read_labelled
 from coverset.model.bundle import Bundle
 from coverset.model.network import load_network
-from coverset.model.seen import Seen
+from coverset.model.training_hashes import TrainingHashes
 from coverset.training.trainer import train
 
 
@@ -70,7 +70,7 @@ def test_the_input_size_follows_the_images(data, tmp_path, recipe):
 def test_a_bundle_knows_what_it_saw_without_naming_it(data, tmp_path, recipe, hash_patients):
     model = tmp_path / "model"
     train(data, model, recipe("head-only"), hash_patients=hash_patients)
-    seen = Seen.load(model)
+    seen = TrainingHashes.load(model)
     assert all(seen.has_image(prepared.digest) for _, prepared in scan(data, model))
     assert {seen.has_patient(f"patient-{number}") for number in range(10)} == {hash_patients}
     for path in model.iterdir():
@@ -86,7 +86,7 @@ def test_the_papers_recipe_holds_patients_out_and_chooses_an_architecture(data, 
     outcome = train(data, model, recipe("paper", architectures=(blind, sighted)), held_out=held_out)
     assert len(outcome.runs) == 10
     assert Bundle.open(model).config.architecture == "deit_tiny_distilled_patch16_224"
-    spare, seen = scan(held_out, model), Seen.load(model)
+    spare, seen = scan(held_out, model), TrainingHashes.load(model)
     assert len(spare) == 12
     assert not any(seen.has_image(prepared.digest) or seen.has_patient(image.patient) for image, prepared in spare)
     assert accuracy(held_out, model) == 1

@@ -1,8 +1,9 @@
 """Builds the application."""
 
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from fastapi import FastAPI
@@ -12,12 +13,12 @@ from coverset import __version__, console
 from coverset.api import problems
 from coverset.api.grouping import Grouped
 from coverset.api.observing import Observing
-from coverset.api.routes import calibrations, health, jobs, models, predictions, record, slides
+from coverset.api.routes import calibrations, health, jobs, models, predictions, record, results, slides
 from coverset.api.shedding import Shedding
 from coverset.cores import core_count
-from coverset.model.runner import GROUP_SIZE
-from coverset.service.hub import Service
-from coverset.service.predicting import attempt
+from coverset.inference.loop import isolating_errors
+from coverset.inference.runner import GROUP_SIZE
+from coverset.service.wiring import Service
 
 
 def create_app(service: Service | None) -> FastAPI:
@@ -28,9 +29,12 @@ def create_app(service: Service | None) -> FastAPI:
         assert service is not None
         yield {
             "service": service,
-            "settle": Grouped(lambda steps: [*map(attempt, steps)], size=32, threads=2),
+            # Threads of its own, so that a flood of images leaves those of the other routes free.
+            "lookups": ThreadPoolExecutor(2, thread_name_prefix="lookup"),
             # One more than the cores, so that none idles while a group waits for the disk.
-            "predict": Grouped(service.predictions.predict, GROUP_SIZE, threads=core_count() + 1),
+            "predict": Grouped(
+                partial(isolating_errors, service.predictions.predict), GROUP_SIZE, threads=core_count() + 1
+            ),
         }
 
     app = FastAPIOffline(
@@ -49,7 +53,7 @@ def create_app(service: Service | None) -> FastAPI:
     if service:
         app.add_middleware(Shedding, service=service)
     problems.install(app)
-    for resource in (predictions, record, slides, models, calibrations, jobs):
+    for resource in (predictions, record, slides, results, models, calibrations, jobs):
         app.include_router(resource.router, prefix="/v1", responses=problems.responses(401, 403, 404, 422, 500, 503))
     app.include_router(health.router)
     console.mount(app)

@@ -1,5 +1,6 @@
 """What routes ask for. All of it is settled before a request's body is read."""
 
+import asyncio
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -7,11 +8,10 @@ from fastapi import Depends, Path, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from coverset.api.loopback import require_local
+from coverset.catalog.loaded_model import LoadedModel, Predictor
+from coverset.schemas.options import PredictionOptions
 from coverset.service.access import OWNER, Caller
-from coverset.service.hub import Service
-from coverset.service.options import PredictionOptions
-from coverset.service.orders import Order
-from coverset.service.served import ServedModel
+from coverset.service.wiring import Service
 from coverset.store.uploads import Upload
 
 _bearer = HTTPBearer(scheme_name="key", description="From `coverset keys create`.", auto_error=False)
@@ -42,28 +42,27 @@ async def _admin(caller: AnyCaller) -> Caller:
     return caller
 
 
-def _model(service: TheService, caller: AnyCaller, model: ModelName) -> ServedModel:
+def _model(service: TheService, caller: AnyCaller, model: ModelName) -> LoadedModel:
     return service.models.get(model)
 
 
-async def _order(
+async def _predictor(
     request: Request, credentials: Credentials, model: ModelName, options: Annotated[PredictionOptions, Query()]
-) -> Order:
-    def settle() -> Order:
+) -> tuple[Predictor, Caller]:
+    def look_up() -> tuple[Predictor, Caller]:
         caller = identify(request, credentials)
-        return Order.of(request.state.service.models.get(model), options, caller)
+        return request.state.service.models.get(model).predictor(options), caller
 
     # One step, since each nested dependency would cost the busiest route another change of thread.
-    order: Order = await request.state.settle(settle)
-    return order
+    return await asyncio.get_running_loop().run_in_executor(request.state.lookups, look_up)
 
 
 def _upload(service: TheService, caller: AnyCaller) -> Iterator[Upload]:
-    with service.upload_places.take(), service.jobs.new_upload() as upload:
+    with service.admission.uploads.take(), service.jobs.new_upload() as upload:
         yield upload
 
 
 Admin = Annotated[Caller, Depends(_admin)]
-TheModel = Annotated[ServedModel, Depends(_model)]
-TheOrder = Annotated[Order, Depends(_order)]
+TheModel = Annotated[LoadedModel, Depends(_model)]
+PredictorAndCaller = Annotated[tuple[Predictor, Caller], Depends(_predictor)]
 NewUpload = Annotated[Upload, Depends(_upload, scope="function")]

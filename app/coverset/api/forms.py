@@ -15,8 +15,8 @@ from multipart import MultipartError, MultipartSegment, PushMultipartParser, par
 from pydantic import BaseModel, ValidationError
 
 from coverset.errors import InvalidInput, Stalled, TooLarge
-from coverset.service.hub import Service
-from coverset.service.options import invalid_options
+from coverset.schemas.options import invalid_options
+from coverset.service.wiring import Service
 
 Fields = TypeVar("Fields", bound=BaseModel)
 
@@ -106,13 +106,13 @@ class _Reader(Generic[Fields]):
         self._segment: MultipartSegment | None = None
         self._write = sink.write
         self._require_size(declared_bytes)
-        service.require_disk(declared_bytes)
+        service.admission.require_disk(declared_bytes)
 
     def count(self, chunk: bytes) -> int:
         before, self._received = self._received, self._received + len(chunk)
         self._require_size(self._received)
         if before // _DISK_CHECK_BYTES != self._received // _DISK_CHECK_BYTES:
-            self._service.require_disk(_DISK_CHECK_BYTES)
+            self._service.admission.require_disk(_DISK_CHECK_BYTES)
         return self._received
 
     def _require_size(self, size: int) -> None:

@@ -6,7 +6,7 @@ from fastapi import Request
 from pydantic import BaseModel, ValidationError
 
 from coverset.errors import TooLarge
-from coverset.service.options import invalid_options
+from coverset.schemas.options import invalid_options
 
 Body = TypeVar("Body", bound=BaseModel)
 

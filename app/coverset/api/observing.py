@@ -10,7 +10,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from coverset.api.problems import respond
-from coverset.service.problems import problem_from
+from coverset.schemas.problems import problem_from
 
 log = structlog.get_logger()
 

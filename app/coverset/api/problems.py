@@ -8,8 +8,8 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from coverset.errors import CoversetError
-from coverset.service.options import invalid_options
-from coverset.service.problems import Problem, problem_from
+from coverset.schemas.options import invalid_options
+from coverset.schemas.problems import Problem, problem_from
 
 MEDIA_TYPE = "application/problem+json"
 

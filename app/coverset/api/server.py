@@ -9,7 +9,7 @@ import uvicorn
 
 from coverset.api.app import create_app
 from coverset.api.loopback import is_loopback
-from coverset.service.hub import Service
+from coverset.service.wiring import Service
 
 log = structlog.get_logger()
 

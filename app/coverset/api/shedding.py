@@ -3,8 +3,8 @@
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from coverset.api.problems import respond
-from coverset.service.hub import Service
-from coverset.service.problems import problem_from
+from coverset.schemas.problems import problem_from
+from coverset.service.wiring import Service
 
 
 class Shedding:
@@ -12,7 +12,7 @@ class Shedding:
 
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app = app
-        self._places = service.image_places
+        self._places = service.admission.images
         self._refusal = respond(problem_from(self._places.refusal()))
         self._refusals = service.metrics.latency.labels("predict", self._refusal.status_code)
 

@@ -8,10 +8,10 @@ import typer
 from coverset.cli.arguments import ALLOW_EMPTY, AsJson, Confidence, Coverage, ModelName
 from coverset.cli.output import print_table, progress_bar, say
 from coverset.conformal import Method, Score
-from coverset.errors import NotFound
+from coverset.errors import InvalidInput, NotFound
 
 if TYPE_CHECKING:
-    from coverset.service.answers import Calibration
+    from coverset.schemas.calibrations import StoredCalibration
 
 
 def calibrate(
@@ -35,8 +35,8 @@ def calibrate(
     as_json: AsJson = False,
 ) -> None:
     """Set a model's thresholds from labelled images that it has never seen."""
-    from coverset.service.hub import open_service
-    from coverset.service.options import CalibrationOptions
+    from coverset.schemas.options import CalibrationOptions
+    from coverset.service.wiring import open_service
 
     options = CalibrationOptions(
         unit=unit,
@@ -49,21 +49,24 @@ def calibrate(
         allow_empty=allow_empty,
         activate=activate,
     )
+    if reference and options != CalibrationOptions(unit=unit):
+        raise InvalidInput("A reference calibration uses the default method and coverage. Give only its unit.")
     with open_service() as service, progress_bar("Calibrating") as progress:
-        served = service.models.get(model)
+        loaded = service.models.get(model)
+        scored = service.calibrations.score_path(loaded, data, labels, options, progress)
         if reference:
-            service.calibrations.write_reference(served, data, labels, options, progress)
-            served = service.models.get(model)
-            calibration = service.calibrations.get(served, served.reference_id or "")
+            service.calibrations.add_to_bundle(loaded, scored)
+            stored = service.models.get(model).calibrations
+            calibration = stored.get(stored.bundled_id or "")
         else:
-            calibration = service.calibrations.from_path(served, data, labels, options, progress)
+            calibration = service.calibrations.add(loaded, scored, options)
     if as_json:
         print(calibration.model_dump_json(indent=2))
     else:
         _show(calibration)
 
 
-def _show(calibration: "Calibration") -> None:
+def _show(calibration: "StoredCalibration") -> None:
     state = "active" if calibration.active else "stored, but not active"
     say(f"Calibration {calibration.id} is {state}.")
     say(f"{calibration.images} images, by {calibration.unit}; {calibration.duplicates} repeats were counted once.")
@@ -95,13 +98,13 @@ def activate(
 ) -> None:
     """Answer from a stored calibration from now on. Activating an older one is the rollback."""
     from coverset.service.access import OWNER
-    from coverset.service.hub import open_service
+    from coverset.service.wiring import open_service
 
     with open_service(existing=True) as service:
-        served = service.models.get(model)
-        stored = service.calibrations.newest_first(served)
+        loaded = service.models.get(model)
+        stored = loaded.calibrations.newest_first()
         if id and len(matches := [each.id for each in stored if each.id.startswith(id)]) == 1:
-            return _show(service.calibrations.activate(served, matches[0], OWNER))
+            return _show(service.calibrations.activate(loaded, matches[0], OWNER))
     rows = ((each.id, f"{each.created_at:%Y-%m-%d %H:%M}", each.source, each.unit, each.active) for each in stored)
     print_table(["id", "made (UTC)", "source", "unit", "active"], rows)
     if id:

@@ -47,7 +47,7 @@ def evaluate(
 ) -> None:
     """Compare methods on patients held out of the calibration, over repeated splits."""
     from coverset import evaluation
-    from coverset.service.options import class_index, coverage_by_class
+    from coverset.schemas.options import class_index, coverage_by_class
 
     if html and (not html.parent.is_dir() or html.resolve() == data.resolve()):
         raise InvalidInput("Give --html a file of its own, in a folder that exists.")
@@ -81,7 +81,7 @@ def evaluate(
 
 
 def _from_images(model: str, data: Path, labels: Path | None, unit: Literal["patient", "image"] | None) -> "Outputs":
-    from coverset.service.scoring import score_path
+    from coverset.service.evaluation import score_path
 
     with progress_bar("Scoring") as progress:
         return score_path(model, data, labels, unit, progress)

@@ -7,10 +7,10 @@ from typing import Annotated, Any
 
 import typer
 
+from coverset.catalog.folders import new_bundle_path
 from coverset.cli.tune import tune
 from coverset.errors import InvalidInput
 from coverset.images.preprocessing import ColourPolicy, Interpolation
-from coverset.service.catalog import new_bundle_path
 from coverset.service.settings import Settings
 
 Triple = tuple[float, float, float] | None

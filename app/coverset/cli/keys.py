@@ -15,7 +15,7 @@ def create(
     role: Annotated[Literal["predict", "admin"], typer.Option(help="Admins also calibrate and activate.")] = "predict",
 ) -> None:
     """Print a new key. From the first key on, the service needs one."""
-    from coverset.service.hub import open_service
+    from coverset.service.wiring import open_service
 
     with open_service() as service:
         id, token = service.access.create(name, role)
@@ -26,7 +26,7 @@ def create(
 @app.command("list")
 def list_keys() -> None:
     """Show every key's id, role and state."""
-    from coverset.service.hub import open_service
+    from coverset.service.wiring import open_service
 
     with open_service(existing=True) as service:
         keys = service.access.list()
@@ -39,7 +39,7 @@ def list_keys() -> None:
 @app.command()
 def revoke(id: str) -> None:
     """End a key at once. Its id stays in the record."""
-    from coverset.service.hub import open_service
+    from coverset.service.wiring import open_service
 
     with open_service(existing=True) as service:
         service.access.revoke(id)

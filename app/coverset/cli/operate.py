@@ -18,7 +18,7 @@ def serve(
 ) -> None:
     """Serve every model over HTTP."""
     from coverset.api import server
-    from coverset.service.hub import open_service
+    from coverset.service.wiring import open_service
 
     with open_service() as service:
         server.serve(service, host, port)
@@ -26,10 +26,11 @@ def serve(
 
 def backup(folder: Annotated[Path, typer.Argument(file_okay=False, help="A new or empty folder.")]) -> None:
     """Copy the store's calibrations, record, slide results and keys. The service may keep running."""
-    from coverset.service.hub import open_service
+    from coverset.service.wiring import open_service
+    from coverset.store.copying import back_up
 
     with open_service(existing=True) as service:
-        service.back_up(folder)
+        back_up(service.store, folder)
     say(f"Backed up to {folder}, without the models: copy {service.settings.models} too.")
     say("To restore, stop the service and make a copy of the backup its COVERSET_STORE.")
 
@@ -43,19 +44,19 @@ def openapi() -> None:
 
 def worker() -> None:
     """Run calibrations and slides from the store's queue, and serve nothing."""
-    from coverset.service.hub import open_service
+    from coverset.service.wiring import open_service
 
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
     with open_service() as service:
-        service.start_jobs()
+        service.worker.start()
         stop.wait()
 
 
 def move_store() -> None:
     """Move a SQLite store into the empty PostgreSQL database that COVERSET_DATABASE_URL names."""
-    from coverset.service.hub import move_store
+    from coverset.service.wiring import move_store
 
     print_table(["table", "rows moved"], move_store().items())
     say("Keep COVERSET_DATABASE_URL set from now on, and keep the store's folder: it holds the secret and the files.")
@@ -66,10 +67,10 @@ def purge(
     older_than: Annotated[int | None, typer.Option(min=0, max=36500, metavar="DAYS")] = None,
 ) -> None:
     """Delete for good a patient's predictions, outcomes and slides, or the old ones."""
-    from coverset.service.hub import open_service
     from coverset.service.record import Purge
+    from coverset.service.wiring import open_service
 
     before = None if older_than is None else datetime.now(UTC) - timedelta(days=older_than)
     with open_service(existing=True) as service:
         purged = service.record.purge(Purge(patient=patient, before=before))
-    say(f"Deleted {purged.predictions} predictions and {purged.slides} slides.")
+    say(f"Deleted {' and '.join(f'{count} {name}' for name, count in purged)}.")

@@ -55,7 +55,7 @@ def staged_progress() -> Iterator[Callable[[str, int, int], None]]:
 
 def print_error(error: Exception) -> None:
     if isinstance(error, ValidationError):
-        from coverset.service.options import invalid_options
+        from coverset.schemas.options import invalid_options
 
         error = invalid_options(error.errors())
     say(f"Error: {error}", stderr=True)

@@ -11,7 +11,7 @@ from coverset.cli.arguments import ALLOW_EMPTY, AsJson, Confidence, Coverage, Mo
 from coverset.cli.output import print_table, say
 
 if TYPE_CHECKING:
-    from coverset.service.answers import BatchItem, ClassAnswer
+    from coverset.schemas.predictions import BatchItem, ClassAnswer
 
 
 def predict(
@@ -34,12 +34,11 @@ def predict(
 ) -> None:
     """Give each image, or each tile of a slide, its set of diagnoses. Exits with 1 if any file failed."""
     from coverset.cli.slides import predict_slides
+    from coverset.exports.tables import batch_csv, batch_json
     from coverset.images.slides.locating import is_slide
-    from coverset.service.access import OWNER
-    from coverset.service.exports import batch_csv, batch_json
-    from coverset.service.hub import open_service
-    from coverset.service.options import PredictionOptions, SlideOptions, Subject
-    from coverset.service.orders import Order
+    from coverset.schemas.options import PredictionOptions, SlideOptions, Subject
+    from coverset.service.predictions import PredictionRequest
+    from coverset.service.wiring import open_service
 
     if as_json and as_csv:
         raise typer.BadParameter("Choose --json or --csv.")
@@ -54,25 +53,24 @@ def predict(
             yield item
 
     with open_service() as service:
-        served = service.models.get(model)
+        loaded = service.models.get(model)
         # No service may be running to keep the alarms up to date.
-        service.monitor.check_inputs(served.active())
-        order = Order.of(served, options, OWNER)
+        service.monitor.check_images(loaded)
+        predictor = loaded.predictor(options)
         # Among images, a slide fails alone, like any other file that is not one image.
         if slide or mpp is not None or all(is_slide(path, service.settings.limits) for path in paths):
             details = SlideOptions(patient=patient, reference=reference, mpp=mpp)
             form: Literal["table", "json", "csv"] = "json" if as_json else "csv" if as_csv else "table"
-            failures = predict_slides(service, order, paths, details, output, form)
+            failures = predict_slides(service, loaded, options, paths, details, output, form)
         else:
-            items = tallied(
-                service.predictions.predict_paths(order, paths, Subject(patient=patient, reference=reference))
-            )
+            request = PredictionRequest(predictor, Subject(patient=patient, reference=reference), key_id=None)
+            items = tallied(service.predictions.predict_paths(request, paths))
             if as_json or as_csv:
-                sys.stdout.writelines(batch_json(items) if as_json else batch_csv(items, order.model.classes))
+                sys.stdout.writelines(batch_json(items) if as_json else batch_csv(items, loaded.config.classes))
             else:
                 print_table(["file", "decision", "set (probability)"], map(_row, items))
-        service.monitor.check_inputs(order.calibration)
-        notes |= dict.fromkeys(alarm.message for alarm in order.calibration.alarms())
+        alarms = service.monitor.check_images(loaded, predictor.rule.calibration.id)
+        notes |= dict.fromkeys(alarm.message for alarm in alarms)
     for note in notes:
         say(note, stderr=True)
     raise typer.Exit(1 if failures else 0)

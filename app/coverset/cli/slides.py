@@ -3,20 +3,22 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal
 
+from coverset.catalog.loaded_model import LoadedModel
 from coverset.cli.output import print_table, progress_bar, say
 from coverset.errors import InvalidInput
-from coverset.service.answers import SlideSummary
-from coverset.service.hub import Service
-from coverset.service.options import SlideOptions
-from coverset.service.orders import Order
-from coverset.service.slides.jobs import ResultName
+from coverset.exports.formats import EXPORTS
+from coverset.schemas.options import PredictionOptions, SlideOptions
+from coverset.schemas.slides import SlideSummary
+from coverset.service.access import OWNER
+from coverset.service.wiring import Service
 
 
 def predict_slides(
     service: Service,
-    order: Order,
+    model: LoadedModel,
+    asked: PredictionOptions,
     paths: Sequence[Path],
     options: SlideOptions,
     output: Path,
@@ -28,10 +30,10 @@ def predict_slides(
         raise InvalidInput("Two slides have the same name, so their results would share a folder. Run them apart.")
     if form == "csv" and paths[1:]:
         raise InvalidInput("--csv prints one slide's tiles. Leave it out: each slide's folder has its tiles.csv.")
-    failures = 0
+    task, failures = service.slides.task(model, asked), 0
     for path, folder in zip(paths, folders, strict=True):
         with progress_bar("Analysing") as progress:
-            job = service.slides.from_path(order, path, options, progress)
+            job = service.slides.from_path(model.name, task, path, options, progress)
         if form == "json":
             print(job.model_dump_json())
         if not isinstance(job.result, SlideSummary):
@@ -40,11 +42,12 @@ def predict_slides(
             continue
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "summary.json").write_text(job.result.model_dump_json(indent=2), encoding="utf-8")
-        for name in get_args(ResultName):
-            with (folder / name).open("wb") as file:
-                file.writelines(service.slides.result(job.id, name, order.caller))
+        for export in (each for each in EXPORTS if each.kind == job.kind):
+            with (folder / export.name).open("wb") as file:
+                file.writelines(service.jobs.export(job.id, export, OWNER))
         if form == "csv":
-            sys.stdout.writelines(map(bytes.decode, service.slides.result(job.id, "tiles.csv", order.caller)))
+            with (folder / "tiles.csv").open(encoding="utf-8", newline="") as table:
+                sys.stdout.writelines(table)
         elif form == "table":
             _show(path, job.result)
         for note in [*job.result.notes, f"Wrote {folder}"]:

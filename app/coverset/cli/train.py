@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
+from coverset.catalog.folders import new_bundle_path
 from coverset.cli.importing import TileMicrons
 from coverset.cli.output import staged_progress
 from coverset.images.preprocessing import ColourPolicy
-from coverset.service.catalog import new_bundle_path
 from coverset.service.settings import Settings
 from coverset.training.card import summary
 from coverset.training.recipe import DEIT_SIZES, PRESETS, Precision, Preset
@@ -81,7 +81,7 @@ def train(
     from coverset.training import trainer
 
     with staged_progress() as progress:
-        outcome = trainer.train(
+        result = trainer.train(
             data,
             destination,
             chosen,
@@ -92,5 +92,5 @@ def train(
             limits=settings.limits,
             on_progress=progress,
         )
-    typer.echo("\n".join(summary(outcome)))
+    typer.echo("\n".join(summary(result)))
     typer.echo(f"Saved {destination}. Next, run `coverset calibrate` on {held_out or 'other patients'}.")

@@ -22,7 +22,7 @@ def tune(
     ] = Recipe.validation_share,
 ) -> None:
     """Give a model the int8 engine. `train` does this by itself."""
-    from coverset.service.catalog import bundle_path
+    from coverset.catalog.folders import bundle_path
     from coverset.service.settings import Settings
     from coverset.training.tuning import tune_on
 

@@ -18,7 +18,6 @@ from coverset.conformal.arrays import (
     as_labelled,
     as_logits,
 )
-from coverset.conformal.blocks import by_blocks
 from coverset.conformal.methods import METHODS, Ccaps, Classwise, Marginal, Method, Thresholding
 from coverset.conformal.ranking import Ranking, widen_ties
 from coverset.conformal.rule import Rule
@@ -40,10 +39,7 @@ class Calibration:
         exclude_hardest: int = 0,
         guaranteed_classes: Sequence[int] | None = None,
     ) -> None:
-        if method not in METHODS:
-            raise InvalidInput(f"The method must be one of {', '.join(METHODS)}.")
-        if method != "ccaps" and (exclude_hardest or guaranteed_classes is not None):
-            raise InvalidInput("exclude_hardest and guaranteed_classes belong to ccaps. Choose it, or leave them out.")
+        candidates = ccaps_candidates(classes, method, guaranteed_classes, exclude_hardest)
         self.method, self.score, self.classes = method, scorer.name, classes
         self._scorer = scorer
         scores = widen_ties(scores)
@@ -54,7 +50,6 @@ class Calibration:
         if method == "marginal":
             self.thresholding = Marginal(Ranking(scores, patients))
         elif method == "ccaps":
-            candidates = _candidates(classes, guaranteed_classes, exclude_hardest)
             self.thresholding = Ccaps(self._rankings, candidates, exclude_hardest)
 
     def rule(self, coverage: Coverage = 0.95, confidence: float | None = None) -> Rule:
@@ -72,14 +67,8 @@ class Calibration:
         u: ArrayLike | None = None,
     ) -> Flags:
         """Whether each class is in each row's textbook set. `Rule.predict` also adds the likeliest class."""
-        rule, array = self.rule(coverage, confidence), as_logits(logits, self.classes)
-
-        def admit(rows: slice, uniforms: Floats | None) -> Flags:
-            log_p = log_softmax(array[rows])
-            scores = self._scorer.every_label(log_p, uniforms)
-            return rule.admit(scores, log_p, allow_empty=allow_empty, add_likeliest=False)[0]
-
-        return by_blocks(admit, array, u)
+        rule, log_p = self.rule(coverage, confidence), log_softmax(as_logits(logits, self.classes))
+        return rule.admit(self._scorer.every_label(log_p, u), log_p, allow_empty=allow_empty, add_likeliest=False)[0]
 
     def p_values(self, logits: ArrayLike, *, u: ArrayLike | None = None) -> Floats:
         """For each row and class, the value that must exceed 1 - coverage for the class to be in the set."""
@@ -88,7 +77,14 @@ class Calibration:
         return self.thresholding.p_values([Fraction(1)] * self.classes)(scores)
 
 
-def _candidates(classes: int, guaranteed_classes: Sequence[int] | None, exclude_hardest: int) -> list[int]:
+def ccaps_candidates(
+    classes: int, method: Method, guaranteed_classes: Sequence[int] | None, exclude_hardest: int
+) -> list[int]:
+    """Check the choice of method, and list the classes that ccaps would count."""
+    if method not in METHODS:
+        raise InvalidInput(f"The method must be one of {', '.join(METHODS)}.")
+    if method != "ccaps" and (exclude_hardest or guaranteed_classes is not None):
+        raise InvalidInput("exclude_hardest and guaranteed_classes belong to ccaps. Choose it, or leave them out.")
     named = range(classes) if guaranteed_classes is None else list(guaranteed_classes)
     candidates = sorted(set(as_columns(named, classes, "guaranteed_classes").tolist()))
     if not candidates:

@@ -14,7 +14,6 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from coverset.conformal.arrays import Floats, Indices, as_uniforms, check_peaks
-from coverset.conformal.blocks import by_blocks
 from coverset.errors import InvalidInput
 
 Score = Literal["lac", "aps", "raps", "saps", "margin"]
@@ -23,8 +22,6 @@ SCORES: tuple[Score, ...] = get_args(Score)
 RAPS_PENALTY = 0.01
 RAPS_FREE_RANKS = 1
 SAPS_WEIGHT = 0.2
-MANY_CLASSES = 256
-FLOAT32_SUM_ERROR = 1e-6
 _LOWEST = np.finfo(np.float64).min
 
 
@@ -54,18 +51,13 @@ def _lac(log_p: Floats, u: Floats) -> Floats:
 
 
 def _own_lac(logits: Floats, labels: Indices) -> Floats:
-    """`_lac` of one label a row, in one pass over the logits, which is where a large calibration spends its time.
-
-    Hundreds of float32 logits are summed as they are, three times faster, and the sum is rounded up by more than
-    it can err. That only ever raises a threshold, so it decides for inclusion.
-    """
+    """`_lac` of one label a row, in one pass over the logits, which is where a large calibration spends its time."""
     own = np.arange(len(logits)), labels
-    in_float32 = logits.dtype == np.float32 and logits.shape[1] >= MANY_CLASSES
     with np.errstate(all="ignore"):
-        masses = np.exp(logits, dtype=np.float32 if in_float32 else np.float64, order="C")
+        masses = np.exp(logits, dtype=np.float64, order="C")
         masses[own] = 0
-        rivals = masses.sum(axis=1).astype(np.float64)
-        scores: Floats = np.log(rivals) - logits[own] + in_float32 * FLOAT32_SUM_ERROR
+        rivals = masses.sum(axis=1)
+        scores: Floats = np.log(rivals) - logits[own]
     out_of_range = np.flatnonzero(~(np.isfinite(scores) & (rivals > 1e-25)))
     if len(out_of_range):
         every = _lac(log_softmax(logits[out_of_range]), np.empty(0))
@@ -148,15 +140,10 @@ class Scorer:
 
     def true_label(self, logits: Floats, labels: Indices, u: ArrayLike | None = None) -> Floats:
         """The score of each row's own label."""
-
-        def score_block(rows: slice, uniforms: Floats | None) -> Floats:
-            if self.name == "lac":
-                return _own_lac(logits[rows], labels[rows])
-            block = self.every_label(log_softmax(logits[rows]), uniforms)
-            own: Floats = block[np.arange(len(block)), labels[rows]]
-            return own
-
-        return by_blocks(score_block, logits, u)
+        if self.name == "lac":
+            return _own_lac(logits, labels)
+        own: Floats = self.every_label(log_softmax(logits), u)[np.arange(len(labels)), labels]
+        return own
 
     def readable(self, score: float) -> float:
         """A score on its published scale; for `lac`, the probability that has it."""

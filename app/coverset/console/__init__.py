@@ -1,10 +1,13 @@
 """The browser console: static files that use the public API like any other client."""
 
+import json
 from pathlib import Path
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Response
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
+
+from coverset.exports.formats import EXPORTS
 
 _HERE = Path(__file__).parent
 # Inline styles are for a calibration's report, whose frame inherits this policy. No script is inline.
@@ -20,5 +23,10 @@ def mount(app: FastAPI) -> None:
     @app.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
     async def console() -> FileResponse:
         return FileResponse(_HERE / "index.html", headers={"Content-Security-Policy": _POLICY})
+
+    @app.get("/console/exports.js", include_in_schema=False)
+    async def exports() -> Response:
+        offered = [{"name": each.name, "kind": each.kind, "title": each.title} for each in EXPORTS if each.title]
+        return Response(f"export const EXPORTS = {json.dumps(offered)};\n", media_type="text/javascript")
 
     app.mount("/console", StaticFiles(directory=_HERE / "static"), name="console")

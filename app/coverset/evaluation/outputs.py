@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from coverset.conformal.arrays import Floats, Indices
 from coverset.errors import InvalidInput
-from coverset.images import name_key
+from coverset.images import find_name, name_key
 
 Values = Literal["logits", "probabilities"]
 
@@ -54,8 +54,7 @@ def to_logits(numbers: Floats, values: Values | None) -> Floats:
 
 def label_columns(labels: Sequence[str], classes: Sequence[str]) -> Indices | None:
     """Each label's column: by name or, if the labels are exactly the numbers from 0 up, as an index."""
-    by_name = {name_key(name): column for column, name in enumerate(classes)}
-    columns = {label: by_name.get(name_key(label)) for label in set(labels)}
+    columns = {label: find_name(label, classes) for label in set(labels)}
     if None in columns.values():
         if set(columns) != {str(index) for index in range(len(classes))} or any(map(str.isdigit, classes)):
             return None

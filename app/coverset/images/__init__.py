@@ -1,14 +1,14 @@
 """From the files that labs bring to pixels, labels and patients."""
 
-from coverset.images.ahead import in_groups, map_ahead
 from coverset.images.archives import is_archive, open_files
 from coverset.images.decoding import decode, prepare
 from coverset.images.files import File, image_files
 from coverset.images.labelled import LabelledImage, LabelledSet, read_labelled
 from coverset.images.layouts.label_table import COLUMN_SYNONYMS
 from coverset.images.limits import Limits
-from coverset.images.names import name_key
+from coverset.images.names import find_name, name_key
 from coverset.images.opening import names_patients, open_labelled
+from coverset.images.parallel import in_groups, parallel_map
 from coverset.images.preprocessing import Pixels, PreparedImage, Preprocessing, prepare_decoded
 from coverset.images.scan import LabelledScan
 from coverset.images.synthetic import control_files, draw
@@ -30,14 +30,15 @@ __all__ = [
     "decode",
     "draw",
     "find_header",
+    "find_name",
     "image_files",
     "in_groups",
     "is_archive",
-    "map_ahead",
     "name_key",
     "names_patients",
     "open_files",
     "open_labelled",
+    "parallel_map",
     "prepare",
     "prepare_decoded",
     "read_labelled",

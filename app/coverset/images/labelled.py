@@ -10,7 +10,7 @@ from coverset.images.entries import Entry, Listing, faulty_rows
 from coverset.images.files import File, split_files
 from coverset.images.layouts import breakhis, cric, folders, label_table
 from coverset.images.limits import DEFAULT_LIMITS, Limits
-from coverset.images.names import name_key
+from coverset.images.names import find_name, name_key
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,16 +53,10 @@ def read_labelled(
 def match_labels(listing: Listing, classes: Sequence[str] | None) -> LabelledSet:
     """Find each entry's class by name, or raise `FaultyRows`."""
     names = tuple(_classes_in(listing.entries) if classes is None else classes)
-    keys = [name_key(name) for name in names]
 
     @cache
     def find_class(labels: tuple[str, ...]) -> int | None:
-        for label in labels:
-            if label in names:
-                return names.index(label)
-            if keys.count(key := name_key(label)) == 1:
-                return keys.index(key)
-        return None
+        return next((index for label in labels if (index := find_name(label, names)) is not None), None)
 
     labelled, advice = [], ""
     faults = listing.faults + _patient_faults(listing.entries)

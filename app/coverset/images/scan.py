@@ -5,12 +5,12 @@ from contextlib import closing
 from dataclasses import dataclass, field
 
 from coverset.errors import Fault, TooLarge, UnreadableImage
-from coverset.images.ahead import map_ahead
 from coverset.images.copies import CopyIndex
 from coverset.images.decoding import prepare
 from coverset.images.entries import faulty_rows
 from coverset.images.labelled import LabelledImage, LabelledSet
 from coverset.images.limits import DEFAULT_LIMITS, Limits
+from coverset.images.parallel import parallel_map
 from coverset.images.preprocessing import PreparedImage, Preprocessing
 
 
@@ -41,7 +41,7 @@ class LabelledScan:
         first_seen: dict[bytes, int] = {}
         kept = CopyIndex()
         problems: dict[int, str] = {}
-        with closing(map_ahead(self._prepare, images, self.workers)) as results:
+        with closing(parallel_map(self._prepare, images, self.workers)) as results:
             for index, (image, result) in enumerate(zip(images, results, strict=True)):
                 if self.on_progress:
                     self.on_progress(index + 1, len(images))

@@ -1,1 +1,1 @@
-"""Bundles, the engines that run them, and batching."""
+"""What a bundle is: its config, weights, head, tuning and training hashes, and how one is imported and saved."""

@@ -2,17 +2,26 @@
 
 import hashlib
 import json
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from coverset.errors import DamagedBundle
-from coverset.images.preprocessing import Preprocessing
+from safetensors import SafetensorError
 
-FORMAT_VERSION = 1
+from coverset.errors import DamagedBundle
+from coverset.images import File, LabelledSet, Limits, Preprocessing, open_labelled
+from coverset.model.head import Head
+
+# Format 2 has a head of its own. A bundle without one is still written as format 1.
+FORMAT_VERSION = 2
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
+HEAD_FILE = "head.safetensors"
+TUNING_FILE = "tuning.npz"
+CALIBRATION_FILE = "calibration.npz"
 # For each view of an image: whether rows and columns swap, and which of the two then flip.
 VIEWS = [(swap, axes) for swap in (False, True) for axes in ((), (0, 1), (0,), (1,))]
 
@@ -23,6 +32,7 @@ class ModelConfig:
 
     `views` is how many flips and quarter turns of an image are averaged. `tile_microns` is the side of the square
     of tissue that an image shows, and is absent for a model of single cells or of no fixed scale.
+    `base_classes` are those of the network, if the bundle has a head of its own that gives `classes` instead.
     """
 
     architecture: str
@@ -33,13 +43,30 @@ class ModelConfig:
     model_args: dict[str, Any] = field(default_factory=dict)
     views: int = 1
     tile_microns: float | None = None
+    base_classes: tuple[str, ...] | None = None
+
+    @property
+    def network_classes(self) -> tuple[str, ...]:
+        return self.classes if self.base_classes is None else self.base_classes
+
+    def open_labelled(
+        self,
+        data: Path | Sequence[File],
+        table: Path | File | None,
+        limits: Limits,
+        scratch: Path | None = None,
+        keep_going: Callable[[], None] = lambda: None,
+    ) -> AbstractContextManager[LabelledSet]:
+        """Open labelled data with the model's classes, and cut any slides as its predictions do."""
+        options: dict[str, Any] = {"preprocessing": self.preprocessing, "scratch": scratch, "keep_going": keep_going}
+        return open_labelled(data, table, self.classes, self.tile_microns, limits, **options)
 
     def to_json(self) -> dict[str, Any]:
         """Lay the config out as timm does, so that `timm.create_model("local-dir:...")` opens the bundle."""
         return {
             "architecture": self.architecture,
-            "num_classes": len(self.classes),
-            "label_names": list(self.classes),
+            "num_classes": len(self.network_classes),
+            "label_names": list(self.network_classes),
             "model_args": self.model_args,
             "pretrained_cfg": {
                 "input_size": [3, self.preprocessing.height, self.preprocessing.width],
@@ -48,13 +75,14 @@ class ModelConfig:
                 "crop_mode": "squash",
                 "mean": list(self.mean),
                 "std": list(self.std),
-                "num_classes": len(self.classes),
+                "num_classes": len(self.network_classes),
             },
             "coverset": {
-                "format_version": FORMAT_VERSION,
+                "format_version": 1 if self.base_classes is None else FORMAT_VERSION,
                 "colour": self.preprocessing.colour,
                 "views": self.views,
                 "tile_microns": self.tile_microns,
+                **({} if self.base_classes is None else {"head_classes": list(self.classes)}),
             },
         }
 
@@ -68,13 +96,14 @@ class ModelConfig:
         _, height, width = inputs["input_size"]
         return cls(
             architecture=config["architecture"],
-            classes=tuple(config["label_names"]),
+            classes=tuple(own.get("head_classes", config["label_names"])),
             preprocessing=Preprocessing(height, width, inputs["interpolation"], own["colour"]),
             mean=tuple(inputs["mean"]),
             std=tuple(inputs["std"]),
             model_args=config["model_args"],
             views=own["views"],
             tile_microns=own.get("tile_microns"),
+            base_classes=tuple(config["label_names"]) if "head_classes" in own else None,
         )
 
 
@@ -85,13 +114,15 @@ class Bundle:
     path: Path
     config: ModelConfig
     weights: bytes = field(repr=False)
+    head: Head | None = field(default=None, repr=False)
 
     @classmethod
     def open(cls, path: Path) -> "Bundle":
         try:
             config = ModelConfig.from_json(json.loads((path / CONFIG_FILE).read_bytes()))
-            return cls(path, config, (path / WEIGHTS_FILE).read_bytes())
-        except (OSError, ValueError, LookupError, TypeError) as error:
+            head = None if config.base_classes is None else Head.from_bytes((path / HEAD_FILE).read_bytes())
+            return cls(path, config, (path / WEIGHTS_FILE).read_bytes(), head)
+        except (OSError, ValueError, LookupError, TypeError, SafetensorError) as error:
             raise damaged(path.name, error) from error
 
     @property
@@ -100,9 +131,24 @@ class Bundle:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Identifies the weights, classes and preprocessing. Stored calibrations depend on this formula."""
+        """Identifies the weights, classes and preprocessing. Stored calibrations depend on these formulas."""
+        if self.head is None:
+            return self.network_fingerprint
+        names = json.dumps([self.network_fingerprint, self.config.classes]).encode()
+        return hashlib.sha256(names + self.head.weight.tobytes() + self.head.bias.tobytes()).hexdigest()
+
+    @cached_property
+    def network_fingerprint(self) -> str:
+        """The same for every head on one network."""
         config, inputs = self.config, self.config.preprocessing
-        network = [config.architecture, config.model_args, config.classes, config.mean, config.std, config.views]
+        network = [
+            config.architecture,
+            config.model_args,
+            config.network_classes,
+            config.mean,
+            config.std,
+            config.views,
+        ]
         reading = [inputs.height, inputs.width, inputs.interpolation, inputs.colour, config.tile_microns]
         digest = hashlib.sha256(json.dumps([network, reading], sort_keys=True).encode())
         digest.update(self.weights)

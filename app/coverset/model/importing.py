@@ -17,7 +17,7 @@ from coverset.images.preprocessing import ColourPolicy, Interpolation, Preproces
 from coverset.model.bundle import ModelConfig
 from coverset.model.network import Network
 from coverset.model.saving import refuse_taken, save_bundle
-from coverset.model.seen import Seen
+from coverset.model.training_hashes import TrainingHashes
 
 SOURCE_PREFIXES = ("hf-hub:", "local-dir:")
 
@@ -48,8 +48,10 @@ def import_bundle(source: str, destination: Path, options: ImportOptions) -> Mod
         model = open_pretrained(source, options.input_size, options.model_args)
     config = describe(model, _class_order(model, options.classes), options)
     _try_out(model, config)
-    seen = Seen.load(path) if path.is_dir() else None
-    save_bundle(destination, config, model.state_dict(), seen=seen, card=_card(destination.name, config), half=False)
+    hashes = TrainingHashes.load(path) if path.is_dir() else None
+    save_bundle(
+        destination, config, model.state_dict(), hashes=hashes, card=_card(destination.name, config), half=False
+    )
     return config
 
 

@@ -55,7 +55,7 @@ def load_network(bundle: Bundle) -> Network:
         # A name with a source prefix, such as "hf-hub:", would make timm go online.
         if not timm.is_model(config.architecture):
             raise ValueError("timm doesn't know its architecture")
-        model = timm.create_model(config.architecture, num_classes=len(config.classes), **config.model_args)
+        model = timm.create_model(config.architecture, num_classes=len(config.network_classes), **config.model_args)
         model.load_state_dict(safetensors.torch.load(bundle.weights))
         return Network(model, config).eval()
     except Exception as error:

@@ -1,24 +1,32 @@
 """Decides whether a labelled image overlaps with the data that made a model."""
 
+from pathlib import Path
+
 from PIL import Image
 
 from coverset.images import LabelledImage, Limits, PreparedImage, Preprocessing, decode
 from coverset.images.copies import CopyIndex
 from coverset.images.preprocessing import pixel_digest
 from coverset.images.signatures import is_plain
-from coverset.model.seen import Seen
+from coverset.model.training_hashes import TrainingHashes
 
 
 class OverlapCheck:
     """`trained_on` is None for an imported model, and `tuned_on` for one that was never tuned. Safe on any thread."""
 
     def __init__(
-        self, trained_on: Seen | None, tuned_on: Seen | None, preprocessing: Preprocessing, limits: Limits
+        self,
+        trained_on: TrainingHashes | None,
+        tuned_on: TrainingHashes | None,
+        preprocessing: Preprocessing,
+        limits: Limits,
     ) -> None:
         self._trained_on, self._colour, self._limits = trained_on, preprocessing.colour, limits
-        self._uses = {use: seen for use, seen in (("trained or validated", trained_on), ("tuned", tuned_on)) if seen}
+        self._uses = {
+            use: hashes for use, hashes in (("trained or validated", trained_on), ("tuned", tuned_on)) if hashes
+        }
         self._indexes = {
-            use: CopyIndex(seen.signatures) for use, seen in self._uses.items() if seen.signatures is not None
+            use: CopyIndex(hashes.signatures) for use, hashes in self._uses.items() if hashes.signatures is not None
         }
         # A trained model is tuned on its training images, so their signatures serve for both.
         self._has_signatures = next(iter(self._uses), None) in self._indexes
@@ -34,7 +42,7 @@ class OverlapCheck:
         return None
 
     def _use_of(self, digests: list[bytes]) -> str | None:
-        return next((use for use, seen in self._uses.items() if any(map(seen.has_image, digests))), None)
+        return next((use for use, hashes in self._uses.items() if any(map(hashes.has_image, digests))), None)
 
     def _use_of_original(self, image: LabelledImage, prepared: PreparedImage) -> str | None:
         for use, index in self._indexes.items():
@@ -45,3 +53,13 @@ class OverlapCheck:
         # Signatures can't tell here. Hashes still find lossless flips and turns, at the cost of decoding again.
         whole = decode(image.file.read(), self._colour, self._limits)
         return self._use_of([pixel_digest(whole.transpose(turn)) for turn in Image.Transpose])
+
+
+def overlap_notes(bundle_path: Path, has_patients: bool) -> list[str]:
+    """What the check could not rule out, for a calibration with or without patient ids."""
+    hashes, ending = TrainingHashes.load(bundle_path), "was not checked. If it did, the guarantee doesn't hold."
+    if hashes is None:
+        return [f"The model was imported, so whether it trained on the calibration's images {ending}"]
+    if not (hashes.checks_patients and has_patients):
+        return [f"Whether the model trained on other images of the calibration's patients {ending}"]
+    return []

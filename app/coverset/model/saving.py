@@ -11,7 +11,7 @@ from torch import Tensor
 
 from coverset.errors import Conflict, ModelFailure
 from coverset.model.bundle import CONFIG_FILE, WEIGHTS_FILE, ModelConfig
-from coverset.model.seen import Seen
+from coverset.model.training_hashes import TrainingHashes
 
 CARD_FILE = "README.md"
 
@@ -22,7 +22,13 @@ def refuse_taken(path: Path) -> None:
 
 
 def save_bundle(
-    path: Path, config: ModelConfig, state_dict: Mapping[str, Tensor], *, seen: Seen | None, card: str, half: bool
+    path: Path,
+    config: ModelConfig,
+    state_dict: Mapping[str, Tensor],
+    *,
+    hashes: TrainingHashes | None,
+    card: str,
+    half: bool,
 ) -> None:
     """Save a timm model's `state_dict` as a new bundle. `half` stores the weights in fp16 if they fit in it."""
     refuse_taken(path)
@@ -37,8 +43,8 @@ def save_bundle(
         (draft / WEIGHTS_FILE).write_bytes(weights)
         (draft / CONFIG_FILE).write_text(json.dumps(config.to_json(), indent=2) + "\n")
         (draft / CARD_FILE).write_text(card, encoding="utf-8")
-        if seen is not None:
-            seen.save(draft)
+        if hashes is not None:
+            hashes.save(draft)
         try:
             draft.rename(path)
         except OSError:

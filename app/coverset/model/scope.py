@@ -11,7 +11,7 @@ from PIL import Image, ImageFilter
 from scipy.spatial.distance import cdist
 
 from coverset.images import Pixels
-from coverset.model.engine import Floats
+from coverset.model.head import Floats
 
 _SAMPLED_ROWS = 32
 _GRAIN_STEPS = (1, 2, 4, 8)

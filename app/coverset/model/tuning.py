@@ -6,36 +6,34 @@ from typing import Any
 
 import numpy as np
 
-from coverset.model.bundle import Bundle
-from coverset.model.cpu.plan import Plan, Range
+from coverset.model.bundle import TUNING_FILE, Bundle
+from coverset.model.plan import Plan, Range
 from coverset.model.scope import Scope
-from coverset.model.seen import Seen
-
-TUNING_FILE = "tuning.npz"
+from coverset.model.training_hashes import TrainingHashes
 
 
 @dataclass(frozen=True)
 class Tuning:
-    """`seen` holds the sample images, which calibration refuses just as it does training images.
+    """`hashes` holds the sample images, which calibration refuses just as it does training images.
 
     Only format 1 wrote a `scope`. It is kept for the calibrations that were measured against it.
     """
 
     plan: Plan | None = None
     scope: Scope | None = None
-    seen: Seen | None = None
+    hashes: TrainingHashes | None = None
 
     def to_bytes(self, bundle: Bundle) -> bytes:
-        arrays: dict[str, Any] = {"fingerprint": bundle.fingerprint}
+        arrays: dict[str, Any] = {"fingerprint": bundle.network_fingerprint}
         if self.plan:
             arrays["tokens"] = self.plan.tokens
             arrays |= {f"range.{name}": np.stack([each.mean, each.reach]) for name, each in self.plan.ranges.items()}
         if self.scope:
             arrays |= self.scope.to_arrays()
-        if self.seen:
-            arrays |= {"seen.salt": self.seen.salt.hex(), "seen.images": sorted(self.seen.images)}
-            if self.seen.signatures is not None:
-                arrays["seen.signatures"] = self.seen.signatures
+        if self.hashes:
+            arrays |= {"seen.salt": self.hashes.salt.hex(), "seen.images": sorted(self.hashes.images)}
+            if self.hashes.signatures is not None:
+                arrays["seen.signatures"] = self.hashes.signatures
         buffer = io.BytesIO()
         np.savez_compressed(buffer, allow_pickle=False, **arrays)
         return buffer.getvalue()
@@ -47,7 +45,9 @@ class Tuning:
         if not path.exists():
             return cls()
         with np.load(io.BytesIO(path.read_bytes()), allow_pickle=False) as arrays:
-            return cls._from_arrays(dict(arrays)) if arrays["fingerprint"].item() == bundle.fingerprint else cls()
+            return (
+                cls._from_arrays(dict(arrays)) if arrays["fingerprint"].item() == bundle.network_fingerprint else cls()
+            )
 
     @classmethod
     def _from_arrays(cls, arrays: dict[str, Any]) -> "Tuning":
@@ -55,7 +55,7 @@ class Tuning:
         return cls(
             Plan(ranges, tuple(arrays["tokens"].tolist())) if ranges else None,
             Scope.from_arrays(arrays),
-            Seen(
+            TrainingHashes(
                 bytes.fromhex(arrays["seen.salt"].item()),
                 frozenset(arrays["seen.images"].tolist()),
                 None,

@@ -1,37 +1,62 @@
-"""Accepting, showing and cancelling jobs."""
+"""Accepting, showing and cancelling jobs, and handing out their files."""
 
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
+from functools import reduce
+from operator import or_
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel, Field
-from sqlalchemy import Connection, RowMapping
+from sqlalchemy import Connection
 
 from coverset.errors import Conflict, NotFound
+from coverset.exports.formats import EXPORTS, Export
+from coverset.jobs.kinds import KINDS
+from coverset.jobs.scoring import OnProgress
+from coverset.jobs.worker import Worker
+from coverset.schemas.options import Subject
+from coverset.schemas.problems import Problem
 from coverset.service.access import OWNER, Caller
-from coverset.service.admission import busy
-from coverset.service.answers import Job, JobKind
-from coverset.service.options import Subject
 from coverset.service.record import Whose
-from coverset.service.scoring import OnProgress
-from coverset.service.worker import Worker
-from coverset.store import faults, jobs
+from coverset.store import faults, jobs, result_files
 from coverset.store.home import Store
 from coverset.store.uploads import Upload
+
+if TYPE_CHECKING:
+    KindName = str
+    Result = BaseModel
+else:
+    KindName, Result = Literal[*KINDS], reduce(or_, (kind.result for kind in KINDS.values()))
+
+_SHARED = [name for name, kind in KINDS.items() if kind.shared]
+
+
+class Job(BaseModel):
+    id: str
+    kind: KindName
+    model: str
+    status: Literal["queued", "running", "succeeded", "failed", "cancelled"]
+    progress: float = Field(description="From 0 to 1.")
+    created_at: datetime
+    finished_at: datetime | None
+    key_id: str | None
+    result: Result | None
+    error: Problem | None
 
 
 class JobSearch(Whose):
     model: str | None = Field(None, max_length=64)
-    kind: JobKind | None = None
+    kind: KindName | None = None
     limit: int = Field(100, ge=1, le=1000)
     offset: int = Field(0, ge=0, lt=2**31)
 
 
 class Jobs:
-    def __init__(self, store: Store, worker: Worker, most_queued: int) -> None:
+    def __init__(self, store: Store, worker: Worker) -> None:
         self._store = store
         self._worker = worker
-        self._most_queued = most_queued
 
     @contextmanager
     def new_upload(self, *, wake: bool = True) -> Iterator[Upload]:
@@ -46,29 +71,14 @@ class Jobs:
             elif wake:
                 self._worker.wake(upload.id)
 
-    def count_unfinished(self) -> int:
-        with self._store.database.read() as connection:
-            return len(jobs.unfinished(connection))
-
-    def require_room(self) -> None:
-        if self.count_unfinished() >= self._most_queued:
-            raise busy(self._most_queued, "COVERSET_MAX_QUEUED_JOBS")
-
     def accept(
         self, kind: str, model: str, options: BaseModel, upload: Upload, caller: Caller, subject: Subject | None = None
     ) -> Job:
         upload.save()
+        subject = subject or Subject()
+        whose = {"key_id": caller.key_id, **self._store.subject_hashes(subject.patient, subject.reference)}
         with self._store.database.write() as connection:
-            jobs.add(
-                connection,
-                id=upload.id,
-                kind=kind,
-                model=model,
-                options=options.model_dump(),
-                key_id=caller.key_id,
-                patient_hash=self._store.subject_hash("patient", subject.patient if subject else None),
-                reference_hash=self._store.subject_hash("reference", subject.reference if subject else None),
-            )
+            jobs.add(connection, id=upload.id, kind=kind, model=model, options=options.model_dump(), **whose)
             job = self._find(connection, upload.id, caller)
         upload.handed_over = True
         return job
@@ -91,9 +101,10 @@ class Jobs:
 
     def newest_first(self, search: JobSearch, caller: Caller) -> list[Job]:
         """Without their lists of faulty rows, which can be long."""
-        filters = {"model": search.model, "kind": search.kind, **search.hashes(self._store)}
+        whose = self._store.subject_hashes(search.patient, search.reference)
+        filters = {"model": search.model, "kind": search.kind, **whose}
         with self._store.database.read() as connection:
-            rows = jobs.newest_first(connection, search.limit, search.offset, caller.confined_to, **filters)
+            rows = jobs.newest_first(connection, search.limit, search.offset, caller.confined_to, _SHARED, **filters)
         return [Job.model_validate(row) for row in rows]
 
     def cancel(self, id: str, caller: Caller) -> Job:
@@ -110,11 +121,31 @@ class Jobs:
                 self._worker.clear_up(upload)
         return job
 
+    def export(self, id: str, export: Export, caller: Caller) -> Iterator[bytes]:
+        job = _succeeded(self.get(id, caller), export.kind)
+        try:
+            return export.content(job.result, self._store.results / job.id)
+        except FileNotFoundError:
+            raise NotFound("The job's results have been deleted. Submit it again to get them back.") from None
+
+    def delete_results(self, id: str, caller: Caller) -> None:
+        """Delete its files. The job and its summary stay, as the record."""
+        job = _succeeded(self.get(id, caller), *(export.kind for export in EXPORTS))
+        result_files.delete(self._store.results, job.id)
+
     def _find(self, connection: Connection, id: str, caller: Caller) -> Job:
-        row: RowMapping | None = jobs.find(connection, id)
-        if row is None or (row["kind"] == "slide" and caller.confined_to not in (None, row["key_id"])):
-            raise NotFound("No job has that id, or it is another key's slide. /v1/jobs lists yours.")
+        row = jobs.find(connection, id)
+        if row is None or (row["kind"] not in _SHARED and caller.confined_to not in (None, row["key_id"])):
+            raise NotFound("No job has that id, or it is another key's. /v1/jobs lists yours.")
         job = Job.model_validate(row)
         if job.error and caller.role == "admin":
             job.error.faults = faults.load(self._store.faults, job.id)
         return job
+
+
+def _succeeded(job: Job, *kinds: str) -> Job:
+    if job.kind not in kinds:
+        raise NotFound(f"The job is not a {kinds[0]}'s, so it has no such results. Use the id of a {kinds[0]}'s job.")
+    if job.status != "succeeded":
+        raise Conflict(f"The job's status is '{job.status}'. Only one that has succeeded has results.")
+    return job

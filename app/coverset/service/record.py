@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from typing import TYPE_CHECKING
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, create_model
 from sqlalchemy import Connection, RowMapping
 
 from coverset.conformal import Decision
 from coverset.errors import InvalidInput, NotFound
+from coverset.exports.tables import RECORD_COLUMNS, csv_line, record_row
+from coverset.jobs.kinds import KINDS
+from coverset.schemas.options import Moment, class_index
+from coverset.schemas.predictions import Outcome, Prediction, RecordedPrediction
 from coverset.service.access import Caller
-from coverset.service.answers import Outcome, Prediction, RecordedPrediction
-from coverset.service.exports import csv_line
-from coverset.service.options import Moment, class_index
-from coverset.store import jobs, monitoring, outcomes, predictions, slide_files
+from coverset.service.monitoring import Monitor
+from coverset.store import jobs, monitoring, outcomes, predictions, result_files
 from coverset.store.home import Store
 
 _ROWS_AT_ONCE = 1000
@@ -25,9 +28,6 @@ class Whose(BaseModel):
 
     patient: str | None = Field(None, min_length=1, max_length=256)
     reference: str | None = Field(None, min_length=1, max_length=256)
-
-    def hashes(self, store: Store) -> dict[str, str | None]:
-        return {f"{name}_hash": store.subject_hash(name, getattr(self, name)) for name in Whose.model_fields}
 
 
 class Search(Whose):
@@ -65,31 +65,29 @@ class Purge(BaseModel):
     before: Moment | None = None
 
 
-class Purged(BaseModel):
-    predictions: int
-    slides: int
+_PURGED_KINDS = {name: kind.purged_as for name, kind in KINDS.items() if kind.purged_as}
+
+if TYPE_CHECKING:
+    Purged = BaseModel
+else:
+    Purged = create_model("Purged", predictions=int, **dict.fromkeys(_PURGED_KINDS.values(), int))
 
 
 class Record:
     """A key with the role `predict` sees only its own predictions."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, monitor: Monitor) -> None:
         self._store = store
+        self._monitor = monitor
 
     def get(self, id: str, caller: Caller) -> RecordedPrediction:
         with self._store.database.read() as connection:
             return _find(connection, id, caller)
 
     def search(self, search: Search, caller: Caller, limit: int, cursor: int | None) -> Page:
-        conditions = predictions.matching(
-            model=search.model,
-            decision=search.decision,
-            since=search.since,
-            before=search.before,
-            below=cursor,
-            **search.hashes(self._store),
-            key_id=caller.confined_to,
-        )
+        filters = search.model_dump(include={"model", "decision", "since", "before"})
+        filters |= self._store.subject_hashes(search.patient, search.reference)
+        conditions = predictions.matching(below=cursor, key_id=caller.confined_to, **filters)
         with self._store.database.read() as connection:
             rows = predictions.newest_first(connection, conditions, limit + 1)
             next_cursor = rows[limit - 1]["number"] if len(rows) > limit else None
@@ -97,33 +95,34 @@ class Record:
 
     def export(self, search: Search, caller: Caller) -> Iterator[str]:
         """CSV, newest first. An error in reaching the store is raised before the first line."""
-        first = self.search(search, caller, _ROWS_AT_ONCE, None)
+        page = self.search(search, caller, _ROWS_AT_ONCE, None)
 
-        def pages() -> Iterator[str]:
-            yield csv_line(_COLUMNS)
-            yield "".join(map(_csv_row, (page := first).results))
+        def lines(page: Page) -> Iterator[str]:
+            yield csv_line(RECORD_COLUMNS) + "".join(map(record_row, page.results))
             while page.next_cursor:
                 page = self.search(search, caller, _ROWS_AT_ONCE, page.next_cursor)
-                yield "".join(map(_csv_row, page.results))
+                yield "".join(map(record_row, page.results))
 
-        return pages()
+        return lines(page)
 
-    def add_outcome(self, id: str, diagnosis: Diagnosis, caller: Caller) -> tuple[RecordedPrediction, bool]:
-        """Return the prediction, and whether it changed: repeating its last outcome adds nothing."""
+    def add_outcome(self, id: str, diagnosis: Diagnosis, caller: Caller) -> RecordedPrediction:
+        """Repeating the last outcome adds nothing."""
         with self._store.database.write() as connection:
             found = _find(connection, id, caller)
             classes = [each.label for each in found.classes]
             label = None if diagnosis.label is None else classes[class_index(diagnosis.label, classes)]
             if [(each.label, each.audited) for each in found.outcomes[-1:]] == [(label, diagnosis.audited)]:
-                return found, False
+                return found
             outcomes.add(connection, id, label, diagnosis.audited, caller.key_id)
-            return _find(connection, id, caller), True
+            found = _find(connection, id, caller)
+        self._monitor.check_audits(found)
+        return found
 
     def purge(self, purge: Purge) -> Purged:
-        """Delete predictions with their outcomes, and ended slide jobs with their results."""
+        """Delete predictions with their outcomes, and ended jobs with their results, as the table of kinds says."""
         if purge.patient is None and purge.before is None:
             raise InvalidInput("Say what to delete: a patient, a time before which, or both.")
-        patient_hash, database = self._store.subject_hash("patient", purge.patient), self._store.database
+        patient_hash, database = self._store.subject_hashes(purge.patient, None)["patient_hash"], self._store.database
         conditions, total = predictions.matching(before=purge.before, patient_hash=patient_hash), 0
         # In small transactions, so that predictions can be recorded between them.
         while True:
@@ -131,18 +130,18 @@ class Record:
                 total += (deleted := predictions.delete_some(connection, conditions, _ROWS_AT_ONCE))
             if not deleted:
                 break
-        slides = self._purge_slides(purge.before, patient_hash)
+        ended = {field: self._purge_jobs(kind, purge.before, patient_hash) for kind, field in _PURGED_KINDS.items()}
         database.drop_deleted()
-        return Purged(predictions=total, slides=slides)
+        return Purged(predictions=total, **ended)
 
-    def _purge_slides(self, before: datetime | None, patient_hash: str | None) -> int:
+    def _purge_jobs(self, kind: str, before: datetime | None, patient_hash: str | None) -> int:
         with self._store.database.write() as connection:
             if patient_hash and not before:
-                jobs.cancel_slides_of(connection, patient_hash)
-            ids = jobs.ended_slides(connection, before, patient_hash)
+                jobs.cancel_all_of(connection, kind, patient_hash)
+            ids = jobs.ended(connection, kind, before, patient_hash)
         for id in ids:
             # The files go first, so that a purge that is cut short finds the job again.
-            slide_files.delete(self._store.slides, id)
+            result_files.delete(self._store.results, id)
             with self._store.database.write() as connection:
                 monitoring.forget_units(connection, jobs.delete(connection, id))
         return len(ids)
@@ -167,16 +166,3 @@ def _with_outcomes(connection: Connection, rows: Sequence[RowMapping]) -> list[R
     for row in outcomes.of_predictions(connection, recorded):
         recorded[row["prediction_id"]].outcomes.append(Outcome.model_validate(row))
     return list(recorded.values())
-
-
-_COLUMNS = ["id", "created_at", "model", "calibration", "decision", "prediction_set", "likeliest", "probability"]
-_COLUMNS += ["outcome", "audited", "covered", "image_hash", "key_id"]
-
-
-def _csv_row(found: RecordedPrediction) -> str:
-    likeliest, review = max(found.classes, key=lambda each: each.probability), ["", "", ""]
-    for outcome in found.outcomes[-1:]:
-        review = [outcome.label or "", str(outcome.audited), str(outcome.label in found.prediction_set)]
-    answer = [found.decision, "|".join(found.prediction_set), likeliest.label, likeliest.probability]
-    source = [found.id, found.created_at.isoformat(), found.model, found.calibration.id]
-    return csv_line([*source, *answer, *review, found.image_hash, found.key_id])

@@ -6,11 +6,10 @@ from typing import Literal
 from pydantic import ByteSize, NonNegativeFloat, PositiveFloat, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from coverset.catalog.folders import PACKAGED
 from coverset.images import Limits
 
 GIB = 1 << 30
-_IN_WHEEL = Path(__file__).parents[1] / "reference_models"
-PACKAGED = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parents[3] / "models"
 
 
 class Settings(BaseSettings):

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, RowMapping, bindparam, select
 
 from coverset.store.tables import activations, calibrations
 
-_WITHOUT_EVIDENCE = select(*(column for column in calibrations.c if column is not calibrations.c.evidence))
+_WITHOUT_DATA = select(*(column for column in calibrations.c if column is not calibrations.c.evidence))
 _LAST_ACTIVATED = (
     select(calibrations.c.id, calibrations.c.source)
     .join(activations)
@@ -25,30 +25,30 @@ def add(
     source: str,
     fingerprint: str,
     summary: dict[str, Any],
-    evidence: bytes,
+    data: bytes,
     key_id: str | None,
 ) -> None:
     row = {"id": id, "model": model, "source": source, "fingerprint": fingerprint, "key_id": key_id}
-    connection.execute(calibrations.insert().values(**row, summary=summary, evidence=evidence))
+    connection.execute(calibrations.insert().values(**row, summary=summary, evidence=data))
 
 
 def find(connection: Connection, model: str, id: str) -> RowMapping | None:
-    statement = _WITHOUT_EVIDENCE.where(calibrations.c.model == model, calibrations.c.id == id)
+    statement = _WITHOUT_DATA.where(calibrations.c.model == model, calibrations.c.id == id)
     return connection.execute(statement).mappings().first()
 
 
-def refresh(connection: Connection, id: str, summary: dict[str, Any], evidence: bytes) -> None:
-    connection.execute(calibrations.update().where(calibrations.c.id == id).values(summary=summary, evidence=evidence))
+def refresh(connection: Connection, id: str, summary: dict[str, Any], data: bytes) -> None:
+    connection.execute(calibrations.update().where(calibrations.c.id == id).values(summary=summary, evidence=data))
 
 
 def newest_first(connection: Connection, model: str, source: str | None = None) -> Sequence[RowMapping]:
-    statement = _WITHOUT_EVIDENCE.where(calibrations.c.model == model).order_by(calibrations.c.created_at.desc())
+    statement = _WITHOUT_DATA.where(calibrations.c.model == model).order_by(calibrations.c.created_at.desc())
     return (
         connection.execute(statement.where(calibrations.c.source == source) if source else statement).mappings().all()
     )
 
 
-def evidence(connection: Connection, id: str) -> bytes:
+def data(connection: Connection, id: str) -> bytes:
     content: bytes = connection.execute(select(calibrations.c.evidence).where(calibrations.c.id == id)).scalar_one()
     return content
 

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, func, inspect, select
 from sqlalchemy.exc import OperationalError
 
 from coverset.errors import Conflict, StoreUnavailable
-from coverset.store import jobs, slide_files, sqlite
+from coverset.store import jobs, result_files, sqlite
 from coverset.store.database import Database, migrate
 from coverset.store.durable import write_private
 from coverset.store.home import SECRET_FILE, Store
@@ -25,8 +25,8 @@ def back_up(store: Store, target: Path) -> None:
     write_private(target / SECRET_FILE, store.secret)
     with closing(Database(sqlite.sqlite_engine(target / sqlite.FILE_NAME))) as copy, copy.write() as connection:
         _copy_tables(store.database, connection)
-        for id in jobs.succeeded(connection, "slide"):
-            slide_files.copy(store.slides, id, target / store.slides.name)
+        for id in jobs.succeeded(connection):
+            result_files.copy(store.results, id, target / store.results.name)
 
 
 def move_to_postgres(store: Store, url: str) -> dict[str, int]:

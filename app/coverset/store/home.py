@@ -25,8 +25,9 @@ class Store:
         self.folder = folder.resolve()
         self.uploads = self.folder / "uploads"
         self.faults = self.folder / "faults"
-        self.slides = self.folder / "slides"
-        for path in (self.folder, self.uploads, self.faults, self.slides):
+        # Every kind of job keeps its result files here.
+        self.results = self.folder / "slides"
+        for path in (self.folder, self.uploads, self.faults, self.results):
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
         engine = postgres_engine(database_url) if database_url else sqlite.sqlite_engine(self.folder / sqlite.FILE_NAME)
         self.database = Database(engine)
@@ -67,8 +68,10 @@ class Store:
     def keyed_hash(self, purpose: str, text: str) -> str:
         return hmac.digest(self.secret, f"{purpose}:{text}".encode(), "sha256").hex()
 
-    def subject_hash(self, purpose: str, text: str | None) -> str | None:
-        return self.keyed_hash(purpose, text) if text else None
+    def subject_hashes(self, patient: str | None, reference: str | None) -> dict[str, str | None]:
+        """The columns that say whose a row is. `reference` is an accession number."""
+        given = {"patient": patient, "reference": reference}
+        return {f"{name}_hash": self.keyed_hash(name, text) if text else None for name, text in given.items()}
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.folder).free

@@ -31,12 +31,17 @@ def find(connection: Connection, id: str) -> RowMapping | None:
 
 
 def newest_first(
-    connection: Connection, limit: int, offset: int, slides_of_key: str | None, **equal: str | None
+    connection: Connection,
+    limit: int,
+    offset: int,
+    key_id: str | None,
+    shared_kinds: Sequence[str],
+    **equal: str | None,
 ) -> Sequence[RowMapping]:
-    """Filters that are None don't apply."""
+    """A `key_id` sees only its own jobs, and those of the shared kinds. Filters that are None don't apply."""
     statement = select(jobs).where(*(jobs.c[name] == value for name, value in equal.items() if value is not None))
-    if slides_of_key:
-        statement = statement.where((jobs.c.kind != "slide") | (jobs.c.key_id == slides_of_key))
+    if key_id:
+        statement = statement.where(jobs.c.kind.in_(shared_kinds) | (jobs.c.key_id == key_id))
     return connection.execute(statement.order_by(jobs.c.created_at.desc()).limit(limit).offset(offset)).mappings().all()
 
 
@@ -44,8 +49,8 @@ def unfinished(connection: Connection) -> Sequence[str]:
     return connection.scalars(select(jobs.c.id).where(_UNFINISHED).order_by(jobs.c.created_at)).all()
 
 
-def succeeded(connection: Connection, kind: str) -> Sequence[str]:
-    return connection.scalars(select(jobs.c.id).where(jobs.c.kind == kind, jobs.c.status == "succeeded")).all()
+def succeeded(connection: Connection) -> Sequence[str]:
+    return connection.scalars(select(jobs.c.id).where(jobs.c.status == "succeeded")).all()
 
 
 def claim(connection: Connection, id: str) -> RowMapping | None:
@@ -64,13 +69,14 @@ def cancel(connection: Connection, id: str) -> None:
     connection.execute(jobs.update().where(jobs.c.id == id, _UNFINISHED).values(status="cancelled", finished_at=now()))
 
 
-def cancel_slides_of(connection: Connection, patient_hash: str) -> None:
-    for id in connection.scalars(select(jobs.c.id).where(jobs.c.patient_hash == patient_hash, _UNFINISHED)).all():
+def cancel_all_of(connection: Connection, kind: str, patient_hash: str) -> None:
+    theirs = select(jobs.c.id).where(jobs.c.kind == kind, jobs.c.patient_hash == patient_hash, _UNFINISHED)
+    for id in connection.scalars(theirs).all():
         cancel(connection, id)
 
 
-def ended_slides(connection: Connection, before: datetime | None, patient_hash: str | None) -> Sequence[str]:
-    statement = select(jobs.c.id).where(jobs.c.kind == "slide", ~_UNFINISHED)
+def ended(connection: Connection, kind: str, before: datetime | None, patient_hash: str | None) -> Sequence[str]:
+    statement = select(jobs.c.id).where(jobs.c.kind == kind, ~_UNFINISHED)
     if before:
         statement = statement.where(jobs.c.created_at < before)
     if patient_hash:

@@ -1,7 +1,7 @@
 """Queries on what the drift alarms have observed, and on the alarms that have rung."""
 
 from collections.abc import Iterable, Sequence
-from typing import TypedDict
+from typing import NamedTuple
 
 from sqlalchemy import Connection, Insert, Row, RowMapping, Table, func, select
 from sqlalchemy.dialects import postgresql, sqlite
@@ -19,16 +19,16 @@ def _unless_present(table: Table) -> dict[str, Insert]:
 _OBSERVE, _RING = _unless_present(observations), _unless_present(alarms)
 
 
-class Observation(TypedDict):
+class Observation(NamedTuple):
     series: str
-    unit_hash: str
+    unit_hash: str | None
     likeliest: int
     strangeness: float
 
 
-def observe(connection: Connection, rows: Sequence[Observation]) -> None:
-    """Only the first of each unit counts."""
-    if rows:
+def observe(connection: Connection, images: Sequence[Observation]) -> None:
+    """Only the first of each unit counts, and none without one."""
+    if rows := [each._asdict() for each in images if each.unit_hash]:
         connection.execute(_OBSERVE[connection.dialect.name], rows)
 
 
@@ -39,7 +39,7 @@ def observed_after(connection: Connection, series: str, number: int, limit: int)
 
 
 def forget_units(connection: Connection, unit_hashes: Iterable[str | None]) -> None:
-    """Cut observations' links to people. The two numbers that stay keep the alarm's history whole."""
+    """Cut observations' links to people. Their numbers stay, so that replaying gives the same alarm."""
     connection.execute(observations.update().where(observations.c.unit_hash.in_(unit_hashes)).values(unit_hash=None))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import TypedDict
+from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, RowMapping, String, cast, func, select
 
@@ -12,24 +12,13 @@ from coverset.store.tables import predictions
 _INSERT = predictions.insert()
 
 Condition = ColumnElement[bool]
-
-
-class Entry(TypedDict):
-    id: str
-    model: str
-    calibration_id: str
-    image_hash: str
-    patient_hash: str | None
-    reference_hash: str | None
-    unit_hash: str | None
-    decision: str
-    answer: str
-    key_id: str | None
-    created_at: datetime
+# A row of the table, by column.
+Entry = dict[str, Any]
 
 
 def add(connection: Connection, entries: Sequence[Entry]) -> None:
-    connection.execute(_INSERT, entries)
+    if entries:
+        connection.execute(_INSERT, entries)
 
 
 def matching(

@@ -104,6 +104,12 @@ class Upload:
         parts = (part for part in self._parts if part.field == field)
         return [File(part.name, part.size, partial(self._read, part), partial(self._chunks, part)) for part in parts]
 
+    def labelled(self) -> tuple[Path | list[File], File | None]:
+        """The images of a labelled upload, and its table if that came apart."""
+        return self.path("archive") if self.files("archive") else self.files("images"), next(
+            iter(self.files("labels")), None
+        )
+
     def _chunks(self, part: _Part) -> Iterator[bytes]:
         for start in range(0, part.size, _IN_MEMORY_BYTES):
             yield self._read(replace(part, offset=part.offset + start, size=min(_IN_MEMORY_BYTES, part.size - start)))

@@ -13,7 +13,7 @@ from coverset.images import Preprocessing
 from coverset.model.bundle import ModelConfig
 from coverset.model.importing import ImportOptions, describe, open_pretrained
 from coverset.model.network import Network
-from coverset.model.seen import Seen
+from coverset.model.training_hashes import TrainingHashes
 from coverset.training.recipe import Recipe
 
 
@@ -21,7 +21,7 @@ def build_network(
     architecture: str, classes: tuple[str, ...], sizing: Preprocessing, recipe: Recipe
 ) -> tuple[Network, ModelConfig]:
     """The network has one view, for training. The config has the recipe's."""
-    if Seen.load(Path(architecture.removeprefix("local-dir:"))) is not None:
+    if TrainingHashes.load(Path(architecture.removeprefix("local-dir:"))) is not None:
         raise InvalidInput(
             "Training can't start from a model that Coverset trained: the new one wouldn't know to refuse its "
             "images for calibration. Train on the old and new data together."

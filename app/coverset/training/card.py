@@ -5,27 +5,27 @@ from dataclasses import asdict, replace
 from itertools import takewhile
 from pathlib import Path
 
-from coverset.training.progress import Outcome
+from coverset.training.progress import TrainingResult
 from coverset.training.recipe import Recipe
 
 
-def summary(outcome: Outcome) -> list[str]:
+def summary(result: TrainingResult) -> list[str]:
     """One sentence a line, for the card and the terminal."""
-    config, (training, validation, held_out) = outcome.config, outcome.images
+    config, (training, validation, held_out) = result.config, result.images
     lines = [
         f"A {config.architecture} at {config.preprocessing.height} pixels, for: {', '.join(config.classes)}.",
         f"Images: {training:,} for training, {validation:,} for validation, {held_out:,} held out.",
     ]
-    for run in outcome.runs:
-        kept = " (kept)" if run is outcome.chosen and len(outcome.runs) > 1 else ""
+    for run in result.runs:
+        kept = " (kept)" if run is result.chosen and len(result.runs) > 1 else ""
         length = f"{run.epochs} epochs" if run.epochs else "head only"
         scores = run.validation or "not validated"
         lines.append(f"{Path(run.architecture).name}, fold {run.fold + 1}{kept}, {length}: {scores}.")
-    return [*lines, *outcome.notes]
+    return [*lines, *result.notes]
 
 
-def model_card(name: str, outcome: Outcome, recipe: Recipe) -> str:
-    facts = "\n".join(f"- {line}" for line in summary(outcome))
+def model_card(name: str, result: TrainingResult, recipe: Recipe) -> str:
+    facts = "\n".join(f"- {line}" for line in summary(result))
     without_paths = replace(recipe, architectures=tuple(Path(source).name for source in recipe.architectures))
     fields = asdict(without_paths)
     if recipe.head_only:

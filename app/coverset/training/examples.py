@@ -20,8 +20,8 @@ from coverset.errors import TooLarge, UnreadableImage
 from coverset.images import LabelledImage, LabelledScan, LabelledSet, Limits, Pixels, Preprocessing, decode
 from coverset.images.decoding import image_format
 from coverset.images.signatures import Signature
-from coverset.model.seen import Seen
-from coverset.model.tuner import OnStage
+from coverset.model.training_hashes import TrainingHashes
+from coverset.training.tuner import OnStage
 
 Indices = NDArray[np.intp]
 
@@ -45,10 +45,10 @@ class Examples:
         digest.update(b"".join(self.digests))
         return digest.hexdigest()
 
-    def seen(self, rows: Indices, with_patients: bool) -> Seen:
+    def hashes(self, rows: Indices, with_patients: bool) -> TrainingHashes:
         """The copies that the scan left out need no record: they match the signatures of the images that it kept."""
         patients = (str(self.images[row].patient) for row in rows) if with_patients else None
-        return Seen.of((self.digests[row] for row in rows), patients, self.signatures[rows])
+        return TrainingHashes.of((self.digests[row] for row in rows), patients, self.signatures[rows])
 
 
 def choose_input_size(labelled: LabelledSet, limits: Limits) -> int:

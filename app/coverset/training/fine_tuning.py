@@ -10,7 +10,6 @@ from torch import Tensor
 
 from coverset.errors import ModelFailure
 from coverset.model.network import Network
-from coverset.model.tuner import OnStage
 from coverset.training.augmentation import augment
 from coverset.training.batches import PASS_SIZE, images_of, in_parts, outputs_of
 from coverset.training.checkpoints import Checkpoint
@@ -20,6 +19,7 @@ from coverset.training.patches import logits_from_patches
 from coverset.training.progress import Validation
 from coverset.training.recipe import Precision, Recipe
 from coverset.training.splits import Fold
+from coverset.training.tuner import OnStage
 
 WARM_UP_SHARE = 0.1
 # However few patches it saw before, a model ends its training on whole images, as it will be served.

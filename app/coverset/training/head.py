@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from coverset.model.network import Network
-from coverset.model.tuner import OnStage
 from coverset.training.backbone import heads
 from coverset.training.batches import PASS_SIZE, in_parts, outputs_of
 from coverset.training.examples import Examples
@@ -15,6 +14,7 @@ from coverset.training.objective import loss_weights, validate, weighted_loss
 from coverset.training.progress import Validation
 from coverset.training.recipe import Recipe
 from coverset.training.splits import Fold
+from coverset.training.tuner import OnStage
 
 PENALTIES = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0001)
 

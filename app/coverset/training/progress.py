@@ -27,7 +27,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrainingResult:
     """`images` counts the training, validation and held-out images of the model that was saved."""
 
     config: ModelConfig

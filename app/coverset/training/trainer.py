@@ -12,16 +12,16 @@ from coverset.images import LabelledSet, Limits, Preprocessing, open_labelled
 from coverset.images.limits import DEFAULT_LIMITS
 from coverset.model.bundle import Bundle
 from coverset.model.saving import refuse_taken, save_bundle
-from coverset.model.tuner import OnStage
 from coverset.training.backbone import build_network
 from coverset.training.card import model_card
 from coverset.training.checkpoints import Checkpoint, workspace
 from coverset.training.examples import Examples, Indices, choose_input_size, load_examples, write_archive
 from coverset.training.fine_tuning import FineTuning
 from coverset.training.head import fit_head
-from coverset.training.progress import Outcome, Run, Validation
+from coverset.training.progress import Run, TrainingResult, Validation
 from coverset.training.recipe import PRESETS, Recipe
 from coverset.training.splits import Fold, split
+from coverset.training.tuner import OnStage
 from coverset.training.tuning import tune_bundle
 
 
@@ -36,7 +36,7 @@ def train(
     restart: bool = False,
     limits: Limits = DEFAULT_LIMITS,
     on_progress: OnStage = lambda stage, done, total: None,
-) -> Outcome:
+) -> TrainingResult:
     """Train a model and save it at `destination`. Called again after an interruption, it resumes.
 
     A recipe that holds images out writes them to the ZIP archive `held_out`, to calibrate and evaluate on.
@@ -66,7 +66,7 @@ def train(
         runs = [contest.run(name, number, fold) for name in configs for number, fold in enumerate(folds)]
         chosen = _first_fold_of_best(runs)
         sizes = (len(folds[0].training), len(folds[0].validation), len(spare))
-        outcome = Outcome(
+        result = TrainingResult(
             configs[chosen.architecture], chosen, tuple(runs), sizes, _notes(labelled, examples, folds, spare)
         )
         if held_out is not None:
@@ -74,15 +74,15 @@ def train(
         used = np.setdiff1d(np.arange(len(examples.images)), spare)
         save_bundle(
             destination,
-            outcome.config,
+            result.config,
             contest.checkpoint(chosen.architecture, 0).load()[0]["model"],
-            seen=examples.seen(used, hash_patients and labelled.has_patients),
-            card=model_card(destination.name, outcome, recipe),
+            hashes=examples.hashes(used, hash_patients and labelled.has_patients),
+            card=model_card(destination.name, result, recipe),
             half=True,
         )
         if len(folds[0].validation):
             tune_bundle(Bundle.open(destination), examples, folds[0], on_progress)
-    return outcome
+    return result
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from coverset.errors import InvalidInput
-from coverset.images import Limits, open_labelled
-from coverset.model import tuner
-from coverset.model.bundle import Bundle
-from coverset.model.tuner import OnStage
-from coverset.model.tuning import TUNING_FILE
+from coverset.images import Limits
+from coverset.model.bundle import TUNING_FILE, Bundle
+from coverset.training import tuner
 from coverset.training.examples import Examples, load_examples
 from coverset.training.recipe import Recipe
 from coverset.training.splits import Fold, split
+from coverset.training.tuner import OnStage
 
 
 def tune_bundle(
@@ -22,8 +21,8 @@ def tune_bundle(
     if missing := [name for label, name in enumerate(examples.classes) if label not in examples.labels[fold.training]]:
         raise InvalidInput(f"The samples need images of every class. Add some of: {', '.join(missing)}.")
     training, validation = (tuner.Images(examples.pixels, examples.labels, rows) for rows in vars(fold).values())
-    seen = examples.seen(np.union1d(fold.training, fold.validation), with_patients=False)
-    tuning, trials = tuner.tune(bundle, training, validation, seen, on_progress, merge)
+    hashes = examples.hashes(np.union1d(fold.training, fold.validation), with_patients=False)
+    tuning, trials = tuner.tune(bundle, training, validation, hashes, on_progress, merge)
     draft = bundle.path / f".{TUNING_FILE}"
     draft.write_bytes(tuning.to_bytes(bundle))
     draft.replace(bundle.path / TUNING_FILE)
@@ -44,15 +43,7 @@ def tune_on(
     config = bundle.config
     with (
         TemporaryDirectory(prefix=".tuning-", dir=path) as name,
-        open_labelled(
-            data,
-            labels,
-            config.classes,
-            config.tile_microns,
-            limits,
-            preprocessing=config.preprocessing,
-            scratch=Path(name),
-        ) as labelled,
+        config.open_labelled(data, labels, limits, Path(name)) as labelled,
     ):
         examples = load_examples(labelled, config.preprocessing, limits, Path(name), on_progress)
         folds, _ = split(examples.labels, examples.patients, Recipe(validation_share=validation_share))

@@ -10,8 +10,9 @@ from coverset.api.dependencies import Admin, NewUpload, TheModel, TheService
 from coverset.api.forms import FileField, Form
 from coverset.api.problems import responses
 from coverset.evaluation import Evaluation, to_html
-from coverset.service.answers import Calibration, Job
-from coverset.service.options import CalibrationOptions
+from coverset.schemas.calibrations import StoredCalibration
+from coverset.schemas.options import CalibrationOptions
+from coverset.service.jobs import Job
 
 router = APIRouter(prefix="/models/{model}/calibrations", tags=["calibrations"])
 
@@ -31,38 +32,38 @@ _REPORT_POLICY = {"Content-Security-Policy": "default-src 'none'; style-src 'uns
 
 @router.post("", status_code=202, openapi_extra=_FORM.openapi(), responses=responses(408, 413))
 async def calibrate(
-    request: Request, response: Response, service: TheService, admin: Admin, served: TheModel, upload: NewUpload
+    request: Request, response: Response, service: TheService, admin: Admin, loaded: TheModel, upload: NewUpload
 ) -> Job:
     """Calibrate on labelled images that the model has never seen. The job's result is the calibration."""
-    await run_in_threadpool(service.jobs.require_room)
+    await run_in_threadpool(service.admission.require_room_for_job)
     options = await _FORM.receive(request, service, upload)
-    job = await run_in_threadpool(service.submit_calibration, served, upload, options, admin)
+    job = await run_in_threadpool(service.calibrations.submit, loaded, upload, options, admin)
     response.headers["Location"] = request.url_for("get_job", id=job.id).path
     return job
 
 
 @router.get("")
-def list_calibrations(service: TheService, served: TheModel) -> list[Calibration]:
+def list_calibrations(loaded: TheModel) -> list[StoredCalibration]:
     """Newest first."""
-    return service.calibrations.newest_first(served)
+    return loaded.calibrations.newest_first()
 
 
 @router.get("/{id}")
-def get_calibration(service: TheService, served: TheModel, id: str) -> Calibration:
+def get_calibration(loaded: TheModel, id: str) -> StoredCalibration:
     """A calibration never changes, apart from whether it is active."""
-    return service.calibrations.get(served, id)
+    return loaded.calibrations.get(id)
 
 
 @router.get("/{id}/report", response_model=Evaluation, responses={200: {"content": {"text/html": {}}}})
 def get_report(
-    service: TheService, served: TheModel, id: str, format: Annotated[Literal["html", "json"], Query()] = "html"
+    service: TheService, loaded: TheModel, id: str, format: Annotated[Literal["html", "json"], Query()] = "html"
 ) -> Evaluation | Response:
     """What to expect on new patients, found by leaving out one of the calibration's patients at a time."""
-    report = service.calibrations.report(served, id)
+    report = service.calibrations.report(loaded, id)
     return report if format == "json" else HTMLResponse(to_html(report), headers=_REPORT_POLICY)
 
 
 @router.post("/{id}/activate", responses=responses(409))
-def activate(service: TheService, admin: Admin, served: TheModel, id: str) -> Calibration:
+def activate(service: TheService, admin: Admin, loaded: TheModel, id: str) -> StoredCalibration:
     """Answer from this calibration from now on. Activating an older one is the rollback."""
-    return service.calibrations.activate(served, id, admin)
+    return service.calibrations.activate(loaded, id, admin)

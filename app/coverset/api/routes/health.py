@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from coverset.api.dependencies import AnyCaller, TheService
 from coverset.api.problems import responses
-from coverset.service.answers import Readiness
+from coverset.schemas.models import Readiness
 
 router = APIRouter(tags=["health"])
 
@@ -27,7 +27,9 @@ async def live() -> Liveness:
 @router.get("/health/ready", responses=responses(503))
 def ready(service: TheService) -> Readiness:
     """Answers 200 when the store can be used and a model can run."""
-    return service.readiness()
+    service.admission.require_disk(0)
+    service.admission.count_jobs()
+    return service.models.readiness()
 
 
 @router.get("/metrics", response_class=PlainTextResponse, responses=responses(401, 403, 503))

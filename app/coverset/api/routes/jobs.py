@@ -6,8 +6,7 @@ from fastapi import APIRouter, Query
 
 from coverset.api.dependencies import AnyCaller, TheService
 from coverset.api.problems import responses
-from coverset.service.answers import Job
-from coverset.service.jobs import JobSearch
+from coverset.service.jobs import Job, JobSearch
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 

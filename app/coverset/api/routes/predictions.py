@@ -10,13 +10,13 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.requests import ClientDisconnect
 
-from coverset.api.dependencies import NewUpload, TheOrder, TheService
+from coverset.api.dependencies import NewUpload, PredictorAndCaller, TheService
 from coverset.api.forms import FileField, Form
 from coverset.api.problems import responses
-from coverset.service.answers import Batch, Prediction
-from coverset.service.exports import batch_json
-from coverset.service.options import Subject
-from coverset.service.predicting import Question
+from coverset.exports.tables import batch_json
+from coverset.schemas.options import Subject
+from coverset.schemas.predictions import Batch, Prediction
+from coverset.service.predictions import PredictionRequest
 from coverset.store.uploads import ImageUpload
 
 router = APIRouter(tags=["predictions"])
@@ -38,11 +38,12 @@ _CHECK_CLIENT_EVERY = 64
     openapi_extra=_IMAGE_FORM.openapi(),
     responses=responses(408, 409, 413),
 )
-async def predict(request: Request, service: TheService, order: TheOrder) -> Prediction:
+async def predict(request: Request, service: TheService, found: PredictorAndCaller) -> Prediction:
     """The set of diagnoses for one image. It is recorded before it is answered."""
+    predictor, caller = found
     with closing(ImageUpload(service.store.uploads)) as upload:
-        subject = await _IMAGE_FORM.receive(request, service, upload)
-        prediction: Prediction = await request.state.predict(Question(order, upload.file(), subject))
+        asked = PredictionRequest(predictor, await _IMAGE_FORM.receive(request, service, upload), caller.key_id)
+        prediction: Prediction = await request.state.predict((asked, upload.file()))
     return prediction
 
 
@@ -52,15 +53,18 @@ async def predict(request: Request, service: TheService, order: TheOrder) -> Pre
     openapi_extra=_BATCH_FORM.openapi(),
     responses=responses(408, 409, 413),
 )
-async def predict_batch(request: Request, service: TheService, order: TheOrder, upload: NewUpload) -> Response:
+async def predict_batch(
+    request: Request, service: TheService, found: PredictorAndCaller, upload: NewUpload
+) -> Response:
     """A result for each image, in order. An image that fails harms no other."""
-    subject = await _BATCH_FORM.receive(request, service, upload)
+    predictor, caller = found
+    asked = PredictionRequest(predictor, await _BATCH_FORM.receive(request, service, upload), caller.key_id)
 
     def answer() -> IO[bytes]:
         # The answer gathers on disk, so that memory stays flat and a late failure still gets its own status.
         body = tempfile.SpooledTemporaryFile(1 << 20, dir=str(service.store.uploads))  # noqa: SIM115
         try:
-            for count, text in enumerate(batch_json(service.predictions.predict_upload(order, upload, subject)), 1):
+            for count, text in enumerate(batch_json(service.predictions.predict_upload(asked, upload)), 1):
                 if count % _CHECK_CLIENT_EVERY == 0 and from_thread.run(request.is_disconnected):
                     raise ClientDisconnect
                 body.write(text.encode())

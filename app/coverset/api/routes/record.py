@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 from coverset.api.dependencies import Admin, AnyCaller, TheService
 from coverset.api.json_bodies import json_body, receive_json
 from coverset.api.problems import responses
-from coverset.service.answers import RecordedPrediction
+from coverset.schemas.predictions import RecordedPrediction
 from coverset.service.record import Diagnosis, Page, PagedSearch, Purge, Purged, Search
 
 router = APIRouter(tags=["record"])
@@ -44,4 +44,4 @@ def get_prediction(service: TheService, caller: AnyCaller, id: str) -> RecordedP
 @router.put("/predictions/{id}/outcome", openapi_extra=json_body(Diagnosis), responses=responses(413))
 async def put_outcome(request: Request, service: TheService, caller: AnyCaller, id: str) -> RecordedPrediction:
     """Record the final diagnosis. A later one corrects it, and both are kept."""
-    return await run_in_threadpool(service.add_outcome, id, await receive_json(request, Diagnosis), caller)
+    return await run_in_threadpool(service.record.add_outcome, id, await receive_json(request, Diagnosis), caller)

@@ -43,9 +43,9 @@ def open_annotated(
             grid = survey.grid
             if lies_outside(drawn, grid):
                 raise InvalidInput("A region lies outside the slide. Check that the regions are this slide's.")
-            labels, left_out = label_tiles(drawn, indices, grid, survey.cells)
+            labels, left_out = label_tiles(drawn, indices, grid, survey.positions)
             tiles = []
-            for (x, y), label in zip(grid.corners(survey.cells).tolist(), labels.tolist(), strict=True):
+            for (x, y), label in zip(grid.corners(survey.positions).tolist(), labels.tolist(), strict=True):
                 if label != UNLABELLED:
                     read = partial(reader.call, pixels.encode_tile, source, grid, x, y)
                     tiles.append(LabelledImage(File(f"{slide.name}#{x},{y}", 0, read), label, slide.patient, slide.row))

@@ -11,7 +11,7 @@ from coverset.images.limits import Limits
 from coverset.images.preprocessing import Preprocessing
 
 # A row for each tile: its column and its row in the grid.
-Cells = NDArray[np.int64]
+TilePositions = NDArray[np.int64]
 
 # A file that claims a scale outside this range is repeating a printer's or a screen's dots per inch.
 PLAUSIBLE_MPP = (0.05, 10.0)
@@ -65,14 +65,14 @@ class Grid:
     def size_as_read(self) -> tuple[int, int]:
         return round(self.tile_width / self.downsample), round(self.tile_height / self.downsample)
 
-    def corners(self, cells: Cells) -> NDArray[np.int64]:
-        corners: NDArray[np.int64] = cells * (self.tile_width, self.tile_height) + (self.x, self.y)
+    def corners(self, positions: TilePositions) -> NDArray[np.int64]:
+        corners: NDArray[np.int64] = positions * (self.tile_width, self.tile_height) + (self.x, self.y)
         return corners
 
-    def in_reading_order(self, cells: Cells) -> Cells:
+    def in_reading_order(self, positions: TilePositions) -> TilePositions:
         """Go down each column of a band, so that a small cache holds what neighbouring tiles share."""
         band = max(1, _BAND_PIXELS // self.size_as_read[1])
-        return cells[np.lexsort((cells[:, 1], cells[:, 0], cells[:, 1] // band))]
+        return positions[np.lexsort((positions[:, 1], positions[:, 0], positions[:, 1] // band))]
 
 
 def lay_grid(

@@ -19,7 +19,7 @@ from coverset.images.colour import to_rgb
 from coverset.images.decoding import decode, image_format
 from coverset.images.limits import Limits
 from coverset.images.preprocessing import ColourPolicy, PreparedImage, Preprocessing, prepare_decoded
-from coverset.images.slides.grid import Cells, Geometry, Grid
+from coverset.images.slides.grid import Geometry, Grid, TilePositions
 
 Box = tuple[float, float, float, float]
 
@@ -82,8 +82,10 @@ def shrink(source: Source, level: int, downsample: float, box: Box, size: tuple[
     return region.resize(size, Image.Resampling.BOX, (left - x, top - y, right - x, bottom - y))
 
 
-def prepare_tiles(source: Source, grid: Grid, cells: Cells, preprocessing: Preprocessing) -> list[PreparedImage]:
-    return [prepare_decoded(_tile(source, grid, x, y), preprocessing) for x, y in grid.corners(cells).tolist()]
+def prepare_tiles(
+    source: Source, grid: Grid, positions: TilePositions, preprocessing: Preprocessing
+) -> list[PreparedImage]:
+    return [prepare_decoded(_tile(source, grid, x, y), preprocessing) for x, y in grid.corners(positions).tolist()]
 
 
 def encode_tile(source: Source, grid: Grid, x: int, y: int) -> bytes:

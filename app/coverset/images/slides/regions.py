@@ -14,7 +14,7 @@ from shapely.geometry import shape
 from coverset.errors import InvalidInput
 from coverset.images.files import File
 from coverset.images.limits import Limits
-from coverset.images.slides.grid import Cells, Grid
+from coverset.images.slides.grid import Grid, TilePositions
 
 UNLABELLED = -1
 # A tile that is split in exact halves must not go to either class by rounding.
@@ -63,18 +63,18 @@ def lies_outside(regions: Sequence[Region], grid: Grid) -> bool:
 
 
 def label_tiles(
-    regions: Sequence[Region], classes: Mapping[str, int], grid: Grid, cells: Cells
+    regions: Sequence[Region], classes: Mapping[str, int], grid: Grid, positions: TilePositions
 ) -> tuple[NDArray[np.intp], int]:
     """Give each tile the class that covers more than half of it. Also count those touched but left unlabelled.
 
     Where regions overlap the smaller one counts, as when a tumour is outlined inside a larger area.
     """
     size = np.array([grid.tile_width, grid.tile_height])
-    tiles = shapely.box(*(cells * size).T, *((cells + 1) * size).T)
+    tiles = shapely.box(*(positions * size).T, *((positions + 1) * size).T)
     tile_tree = shapely.STRtree(tiles)
     by_size = sorted(regions, key=lambda region: shapely.area(region.outline))
     region_tree = shapely.STRtree([region.outline for region in by_size])
-    shares = np.zeros((len(cells), max(classes.values(), default=0) + 1))
+    shares = np.zeros((len(positions), max(classes.values(), default=0) + 1))
     for rank, region in enumerate(by_size):
         if region.label is None:
             continue

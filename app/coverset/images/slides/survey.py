@@ -11,10 +11,10 @@ from itertools import product
 import numpy as np
 from PIL import Image
 
-from coverset.images.ahead import map_ahead
+from coverset.images.parallel import parallel_map
 from coverset.images.preprocessing import PreparedImage, Preprocessing
 from coverset.images.slides import pixels
-from coverset.images.slides.grid import Cells, Geometry, Grid, lay_grid
+from coverset.images.slides.grid import Geometry, Grid, TilePositions, lay_grid
 from coverset.images.slides.pixels import Source
 from coverset.images.slides.reader import Reader
 from coverset.images.slides.tissue import Mask, cells_with_tissue, find_tissue
@@ -32,7 +32,7 @@ class Survey:
     tile_side: int
     thumbnail: Image.Image
     mask: Mask
-    cells: Cells
+    positions: TilePositions
 
     def to_bytes(self) -> bytes:
         np.savez(
@@ -41,7 +41,7 @@ class Survey:
             tile_side=self.tile_side,
             thumbnail=np.asarray(self.thumbnail),
             mask=self.mask,
-            cells=self.cells,
+            cells=self.positions,
         )
         return encoded.getvalue()
 
@@ -70,15 +70,15 @@ def survey_slide(
 
 
 def read_tiles(
-    reader: Reader, source: Source, grid: Grid, cells: Cells, preprocessing: Preprocessing
+    reader: Reader, source: Source, grid: Grid, positions: TilePositions, preprocessing: Preprocessing
 ) -> Generator[PreparedImage, None, None]:
     """Yield the tiles in order, while every lane of the reader works ahead."""
     step = min(64, max(1, _BYTES_A_CALL // (3 * preprocessing.width * preprocessing.height)))
 
     def read(start: int) -> list[PreparedImage]:
-        return reader.call(pixels.prepare_tiles, source, grid, cells[start : start + step], preprocessing)
+        return reader.call(pixels.prepare_tiles, source, grid, positions[start : start + step], preprocessing)
 
-    with closing(map_ahead(read, range(0, len(cells), step), reader.lanes)) as runs:
+    with closing(parallel_map(read, range(0, len(positions), step), reader.lanes)) as runs:
         for run in runs:
             yield from run
 
@@ -107,7 +107,7 @@ def _thumbnail(
 
     thumbnail = Image.new("RGB", (width, height))
     corners = list(product(range(0, width, step), range(0, height, step)))
-    with closing(map_ahead(shrink, corners, reader.lanes)) as patches:
+    with closing(parallel_map(shrink, corners, reader.lanes)) as patches:
         for done, (corner, patch) in enumerate(zip(corners, patches, strict=True), 1):
             thumbnail.paste(patch, corner)
             on_progress(done, len(corners))

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
-from coverset.images.slides.grid import Cells, Grid
+from coverset.images.slides.grid import Grid, TilePositions
 
 Mask = NDArray[np.bool_]
 
@@ -27,7 +27,7 @@ def find_tissue(thumbnail: Image.Image, tile_side: int) -> Mask:
     return mask
 
 
-def cells_with_tissue(mask: Mask, tile_side: int, grid: Grid) -> Cells:
+def cells_with_tissue(mask: Mask, tile_side: int, grid: Grid) -> TilePositions:
     whole_tiles = mask[: grid.rows * tile_side, : grid.columns * tile_side]
     shares = whole_tiles.reshape(grid.rows, tile_side, grid.columns, tile_side).mean(axis=(1, 3))
     return grid.in_reading_order(np.argwhere(shares.T >= LEAST_TISSUE))

@@ -2,6 +2,7 @@
 
 import { download, fetchBlob, formData, modelPath } from "../api.js";
 import { button, field, focusOn, h, notes, notice, table } from "../dom.js";
+import { EXPORTS } from "../exports.js";
 import { JobPanel, recentJobs } from "../jobs.js";
 import { guarded, loader, problemBox } from "../problems.js";
 import { subjectFields, subjectInWords } from "../subject.js";
@@ -18,12 +19,6 @@ import {
   shortId,
 } from "../words.js";
 
-const FILES = {
-  "heatmap.png": "Heat map",
-  "tiles.csv": "Tiles (CSV)",
-  "tiles.geojson": "Tiles for QuPath",
-  "mask.png": "Tissue mask",
-};
 const MEANINGS = {
   ambiguous: "Ambiguous: several fit",
   empty: "Empty: none fits",
@@ -57,9 +52,9 @@ async function slideResult({ id, result: summary }) {
   const legend = summary.legend.map((entry) =>
     h("li", {}, swatch(entry), MEANINGS[entry.decision] ?? `Only ${entry.label}`),
   );
-  const downloads = Object.entries(FILES).map(([name, text]) =>
+  const downloads = EXPORTS.filter((each) => each.kind === "slide").map(({ name, title }) =>
     button(
-      text,
+      title,
       guarded(trouble, () => download(`jobs/${id}/${name}`, `${shortId(id)}-${name}`)),
     ),
   );

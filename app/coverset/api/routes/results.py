@@ -1,0 +1,52 @@
+"""Finished jobs' files: a route for each export."""
+
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import StreamingResponse
+
+from coverset.api.dependencies import AnyCaller, TheService
+from coverset.api.problems import responses
+from coverset.exports.formats import EXPORTS, Export
+
+# Generated clients have these routes under this tag.
+router = APIRouter(tags=["slides"])
+
+
+@router.delete("/jobs/{id}/results", status_code=204, responses=responses(409))
+def delete_results(service: TheService, caller: AnyCaller, id: str) -> None:
+    """Delete a slide's tiles and pictures. The job and its summary stay. Another key's job needs an admin."""
+    service.jobs.delete_results(id, caller)
+
+
+def _content(media_type: str) -> dict[str, Any]:
+    if media_type.startswith("text/"):
+        return {media_type: {"schema": {"type": "string"}}}
+    if media_type.endswith("json"):
+        return {media_type: {"schema": {"type": "object", "additionalProperties": True}}}
+    # Some generators of clients know no image types, so a picture can be had as plain bytes too.
+    return {
+        each: {"schema": {"type": "string", "format": "binary"}} for each in (media_type, "application/octet-stream")
+    }
+
+
+def _add_route(export: Export) -> None:
+    content = _content(export.media_type)
+
+    def get_result(request: Request, service: TheService, caller: AnyCaller, id: str) -> Response:
+        asked = request.headers.get("accept", "")
+        media_type = asked if asked in content else export.media_type
+        return StreamingResponse(service.jobs.export(id, export, caller), media_type=media_type)
+
+    router.add_api_route(
+        f"/jobs/{{id}}/{export.name}",
+        get_result,
+        name=f"get_{export.name.replace('.', '_')}",
+        description=export.description,
+        response_class=StreamingResponse,
+        responses={200: {"content": content}, **responses(409)},
+    )
+
+
+for _export in EXPORTS:
+    _add_route(_export)

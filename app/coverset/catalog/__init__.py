@@ -1,0 +1,1 @@
+"""The models that are served: found by name, loaded, and joined with their stored calibrations."""

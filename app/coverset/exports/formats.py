@@ -1,0 +1,49 @@
+"""The files that a finished job offers. A row here gives the route, the command's file and the console's button."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from coverset.exports.tiles import tiles_csv, tiles_geojson
+from coverset.slides.tiles import TILES_FILE
+
+
+@dataclass(frozen=True)
+class Export:
+    """`write` makes the file from the job's result and its folder. Without it, the job stored the file as it is.
+
+    The console offers those with a `title`.
+    """
+
+    name: str
+    kind: str
+    media_type: str
+    title: str | None
+    description: str
+    write: Callable[[Any, Path], Iterator[str]] | None = None
+
+    def content(self, result: object, folder: Path) -> Iterator[bytes]:
+        """Any error is raised before the first byte."""
+        return map(str.encode, self.write(result, folder)) if self.write else iter([(folder / self.name).read_bytes()])
+
+
+def _from_tiles(write: Callable[[Any, Any], Iterator[str]]) -> Callable[[Any, Path], Iterator[str]]:
+    return lambda summary, folder: write(summary, np.load(folder / TILES_FILE, mmap_mode="r"))
+
+
+_ROWS = "A row for each tile: its place in level-0 pixels, probabilities, p-values, set and decision."
+_QUPATH = "The tiles, to import into QuPath."
+_OVERLAY = "The heat map's colours alone, to lay over the thumbnail. The job's result has their legend."
+EXPORTS = [
+    Export("tiles.csv", "slide", "text/csv", "Tiles (CSV)", _ROWS, _from_tiles(tiles_csv)),
+    Export("tiles.geojson", "slide", "application/geo+json", "Tiles for QuPath", _QUPATH, _from_tiles(tiles_geojson)),
+    Export("heatmap.png", "slide", "image/png", "Heat map", "The tiles' answers over the tissue, with a legend."),
+    Export(
+        "mask.png", "slide", "image/png", "Tissue mask", "White where tissue was found. It has the thumbnail's size."
+    ),
+    Export("thumbnail.png", "slide", "image/png", None, "The scanned area."),
+    Export("overlay.png", "slide", "image/png", None, _OVERLAY),
+]

@@ -1,0 +1,1 @@
+"""From pixels to logits and embeddings: the engines, the choice among them, batching, and the one loop."""

@@ -1,0 +1,23 @@
+"""What runs a network."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from coverset.images import Pixels
+from coverset.model.head import Floats as Floats
+
+Logits = Floats
+
+
+class Engine(Protocol):
+    """`run` takes (n, height, width, 3) pixels, n one of `batch_sizes`, from up to `streams` threads at once.
+
+    It returns their logits, and the embeddings that the head read.
+    """
+
+    streams: int
+
+    @property
+    def batch_sizes(self) -> Sequence[int]: ...
+
+    def run(self, pixels: Pixels) -> tuple[Logits, Floats]: ...

@@ -1,0 +1,100 @@
+"""From prepared images to plain arrays, such that no image's output depends on what shares its batch."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from coverset.errors import ModelFailure
+from coverset.images import Pixels, PreparedImage, Preprocessing, in_groups
+from coverset.inference.batching import Batcher
+from coverset.inference.engine import Engine
+from coverset.model.head import Floats, Head
+from coverset.model.scope import appearance
+
+# How many images one thread takes through each stage together.
+GROUP_SIZE = 8
+
+
+class ImageOutputs(NamedTuple):
+    """A row for each image. `digests` are the hashes of their pixels."""
+
+    logits: Floats
+    embeddings: Floats
+    appearances: Floats
+    digests: Sequence[bytes]
+
+
+class BatchedEngine:
+    """Gathers its callers' images into those batch sizes at which an engine gives the same bits."""
+
+    def __init__(self, engine: Engine, preprocessing: Preprocessing, on_batch: Callable[[int], None]) -> None:
+        self.engine = engine
+        self._on_batch = on_batch
+        shape = (max(engine.batch_sizes), preprocessing.height, preprocessing.width, 3)
+        self._noise = np.random.default_rng(0).integers(0, 256, shape, dtype=np.uint8)
+        self._sizes = _agreeing_sizes(engine, self._noise)
+        self._batcher = Batcher(self._run_batch, self._sizes[-1], engine.streams)
+        self._failed = False
+        # How many callers, each with a group of images, keep the engine busy.
+        self.groups_in_flight = math.ceil(self._sizes[-1] / GROUP_SIZE) * (engine.streams + 1)
+
+    def run(self, images: Sequence[Pixels], *, bulk: bool = False) -> tuple[Floats, Floats]:
+        rows = (row for part in in_groups(images, self._sizes[-1]) for row in self._batcher(part, bulk=bulk))
+        logits, embeddings = map(np.stack, zip(*rows, strict=True))
+        return logits, embeddings
+
+    def is_healthy(self) -> bool:
+        """After a failed batch, try another, since a service that is not ready gets no traffic to recover with."""
+        if self._failed:
+            try:
+                self.run([self._noise[0]])
+            except ModelFailure:
+                return False
+        return True
+
+    def _run_batch(self, images: list[Pixels]) -> Sequence[tuple[Floats, Floats]]:
+        size = next(size for size in self._sizes if size >= len(images))
+        try:
+            logits, embeddings = self.engine.run(np.stack(images + images[:1] * (size - len(images))))
+        except Exception as error:
+            self._failed = True
+            raise ModelFailure("The engine failed on a batch. Try again, and see the log if it goes on.") from error
+        self._failed = False
+        self._on_batch(len(images))
+        return list(zip(logits, embeddings, strict=True))[: len(images)]
+
+
+class Runner:
+    """An engine, and the bundle's own head if it has one."""
+
+    def __init__(self, batched: BatchedEngine, head: Head | None = None) -> None:
+        self.batched = batched
+        self._head = head
+
+    def run(self, images: Sequence[PreparedImage], *, bulk: bool = False) -> ImageOutputs:
+        """Fails if any image does. Bulk work waits for single images."""
+        logits, embeddings = self.batched.run([image.pixels for image in images], bulk=bulk)
+        if self._head:
+            logits = self._head.logits(embeddings)
+        if not np.isfinite(logits).all():
+            raise ModelFailure("The model's output is not a number, so there is no set. Check the bundle's weights.")
+        appearances = np.stack([appearance(image.pixels) for image in images])
+        return ImageOutputs(logits, embeddings, appearances, [image.digest for image in images])
+
+
+def _agreeing_sizes(engine: Engine, noise: Pixels) -> list[int]:
+    """Keep the batch sizes that give the same bits as the largest, wherever an image stands in the batch.
+
+    Libraries choose kernels by shape, and kernels round differently.
+    """
+    sizes = sorted(engine.batch_sizes)
+    while len(sizes) > 1:
+        images = noise[: sizes[-1]]
+        expected = np.hstack(engine.run(images))[::-1]
+        agreeing = [n for n in sizes if np.array_equal(np.hstack(engine.run(images[::-1][:n].copy())), expected[:n])]
+        if sizes[-1] in agreeing:
+            return agreeing
+        sizes.pop()
+    return sizes

@@ -1,0 +1,50 @@
+"""A calibration's job: run the model over labelled images, and store their thresholds."""
+
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+
+from sqlalchemy import Connection
+
+from coverset.calibration import activation, thresholds
+from coverset.calibration.data import CalibrationData
+from coverset.catalog.loaded_model import LoadedModel
+from coverset.errors import NotCalibrated
+from coverset.jobs.attempt import Attempt, LastStep
+from coverset.jobs.scoring import score
+from coverset.schemas.calibrations import StoredCalibration
+from coverset.schemas.options import CalibrationOptions
+from coverset.store import calibrations
+
+Save = Callable[[Connection], StoredCalibration]
+
+
+def run_calibration(attempt: Attempt) -> LastStep:
+    model, options = attempt.models.get(attempt.job["model"]), CalibrationOptions(**attempt.job["options"])
+    upload, limits, alive = attempt.upload, attempt.limits, lambda: attempt.report(0, 1)
+    with model.config.open_labelled(*upload.labelled(), limits, upload.folder, alive) as labelled:
+        data = score(model.engines, labelled, options.unit, limits, attempt.report)
+    return saving(model, data, options, attempt.job["key_id"])
+
+
+def saving(model: LoadedModel, data: CalibrationData, options: CalibrationOptions, key_id: str | None) -> Save:
+    """Return the step that stores the calibration, and may activate it, inside the caller's transaction."""
+    engine, stored = next(iter(data.outputs)), model.calibrations
+    summary = thresholds.summarise(data, engine, model.config.classes, options, "uploaded")
+    misfits = activation.misfits(summary, data.outputs[engine].images, data.labels)
+    # An active calibration that can't serve is nothing to be compared with.
+    unusable = stored.active_now()
+    with suppress(NotCalibrated):
+        model.fitted(unusable)
+        unusable = None
+
+    def save(connection: Connection) -> StoredCalibration:
+        id, active_id = uuid.uuid4().hex, stored.active_id(connection)
+        active = stored.find(connection, active_id) if active_id and active_id != unusable else None
+        judged, activates = activation.decide(summary, misfits, active, options.activate)
+        stored.add(connection, judged, data, id=id, source="uploaded", key_id=key_id)
+        if activates:
+            calibrations.activate(connection, model.name, id, key_id)
+        return stored.find(connection, id)
+
+    return save

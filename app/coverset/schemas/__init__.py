@@ -1,0 +1,1 @@
+"""What requests may ask and what answers hold, through every interface."""

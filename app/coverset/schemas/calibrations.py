@@ -1,0 +1,85 @@
+"""A calibration, and what it promises each class."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from coverset.conformal import Method, Score
+from coverset.schemas.options import Unit
+
+Source = Literal["reference", "uploaded"]
+
+
+class Guarantee(BaseModel):
+    coverage: float = Field(description="The share of this class's images whose set should hold it.", examples=[0.95])
+    guaranteed: bool = Field(
+        description="Whether that coverage is promised: by the method, for an image in scope, while no alarm rings."
+    )
+    approximate: bool = Field(description="The promise is not exact, for a reason that the notes give.")
+    lower_bound: float = Field(description="A 95% lower bound on this calibration's coverage.", examples=[0.88])
+    patients: int = Field(description="Calibration patients with this class. By image, each image counts as one.")
+    images: int
+    always_included: bool = Field(description="There are too few patients, so the class is in every set.")
+    patients_needed: int = Field(description="How many more patients would end that.")
+
+
+class ClassThreshold(BaseModel):
+    label: str = Field(examples=["idc"])
+    threshold: float | None = Field(description="With `lac`, the least probability that admits the class.")
+    guarantee: Guarantee
+
+
+class CalibrationSummary(BaseModel):
+    """The part of a calibration that is stored as JSON."""
+
+    method: Method
+    score: Score
+    unit: Unit
+    confidence: float | None
+    exclude_hardest: int
+    guaranteed_classes: list[str]
+    allow_empty: bool
+    images: int
+    patients: int | None
+    duplicates: int = Field(description="Repeats of an image, each counted once.")
+    engine: str = Field(description="The engine whose outputs gave the thresholds shown.")
+    classes: list[ClassThreshold]
+    notes: list[str]
+    accuracy: float | None = Field(None, description="The share of its images whose likeliest class is their label.")
+    expected_single: float | None = Field(
+        None, description="The share of `single` answers to expect, found by leaving out one patient at a time."
+    )
+    warnings: list[str] = Field(
+        [], description="What is wrong with it, where that did not hold it back. Also in `notes`."
+    )
+    held_back: list[str] = Field([], description="Why it was not activated when it was made.")
+
+    @property
+    def coverages(self) -> list[float]:
+        return [each.guarantee.coverage for each in self.classes]
+
+    @property
+    def patients_repeat(self) -> bool:
+        return self.unit == "image" and (self.patients or self.images) < self.images
+
+
+class Activation(BaseModel):
+    created_at: datetime
+    key_id: str | None
+
+
+class StoredCalibration(CalibrationSummary):
+    # Generated clients know it by this name.
+    __qualname__ = "Calibration"
+    model_config = ConfigDict(title="Calibration")
+
+    kind: Literal["calibration"]
+    id: str
+    model: str
+    source: Source
+    fingerprint: str
+    created_at: datetime
+    key_id: str | None
+    active: bool
+    activations: list[Activation]

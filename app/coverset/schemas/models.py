@@ -1,0 +1,28 @@
+"""A served model, and the service's readiness."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from coverset.schemas.calibrations import StoredCalibration
+
+
+class Model(BaseModel):
+    name: str = Field(examples=["breast-idc"])
+    status: Literal["ready", "not_calibrated", "damaged"]
+    problem: str | None = Field(None, description="Why it is not ready, and what to do.")
+    classes: list[str] = []
+    architecture: str | None = None
+    input_size: list[int] = Field([], description="Channels, height and width.", examples=[[3, 224, 224]])
+    tile_microns: float | None = Field(None, description="A tile's side in µm. Without it, slides are refused.")
+    fingerprint: str | None = None
+    engine: str | None = None
+    checks_scope: bool = Field(
+        False, description="Whether its active calibration can flag images that are unlike its own."
+    )
+    calibration: StoredCalibration | None = Field(None, description="The active one.")
+
+
+class Readiness(BaseModel):
+    status: Literal["ready"]
+    damaged_models: int

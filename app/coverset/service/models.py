@@ -1,0 +1,64 @@
+"""Describing the models, and whether the service is ready to answer with them."""
+
+import threading
+
+import structlog
+
+from coverset.catalog.folders import Catalog
+from coverset.catalog.loaded_model import LoadedModel
+from coverset.errors import DamagedBundle, NotCalibrated, Unavailable
+from coverset.schemas.models import Model, Readiness
+from coverset.schemas.problems import problem_from
+
+log = structlog.get_logger()
+
+
+class Models:
+    def __init__(self, catalog: Catalog[LoadedModel]) -> None:
+        self.names, self.get = catalog.names, catalog.get
+        self._warm = threading.Event()
+
+    def describe(self, name: str) -> Model:
+        try:
+            config = (model := self.get(name)).config
+            described = Model(
+                name=name,
+                status="ready",
+                classes=list(config.classes),
+                architecture=config.architecture,
+                input_size=[3, config.preprocessing.height, config.preprocessing.width],
+                tile_microns=config.tile_microns,
+                fingerprint=model.bundle.fingerprint,
+            )
+            try:
+                active, described.engine = model.fitted()
+                described.calibration = model.calibrations.get(active.id)
+                described.checks_scope = active.scope_check.can_flag
+            except NotCalibrated as error:
+                described.status, described.problem = "not_calibrated", str(error)
+        except DamagedBundle as error:
+            return Model(name=name, status="damaged", problem=str(error))
+        return described
+
+    def describe_all(self) -> list[Model]:
+        return [self.describe(name) for name in self.names()]
+
+    def warm_up(self) -> None:
+        for name in self.names():
+            try:
+                model = self.describe(name)
+            except Exception as error:
+                log.error("model not loaded", model=name, problem=problem_from(error).detail)
+            else:
+                write = log.info if model.status == "ready" else log.warning
+                write("model loaded", model=name, status=model.status, engine=model.engine, problem=model.problem)
+        self._warm.set()
+
+    def readiness(self) -> Readiness:
+        if not self._warm.is_set():
+            raise Unavailable("The models are still loading. Try again shortly.")
+        models = self.describe_all()
+        sound = [model.name for model in models if model.status != "damaged"]
+        if not any(self.get(name).engines.is_healthy() for name in sound):
+            raise Unavailable("No model can run. See /v1/models and the log.")
+        return Readiness(status="ready", damaged_models=len(models) - len(sound))

@@ -1,1 +1,0 @@
-"""From a scanner's file to a map of where the model is sure."""

@@ -1,0 +1,100 @@
+"""Wires the use cases to one store and one folder of models."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+import structlog
+
+from coverset.catalog.folders import Catalog
+from coverset.catalog.loaded_model import LoadedModel
+from coverset.errors import InvalidInput, NotFound
+from coverset.jobs.worker import Worker
+from coverset.service.access import Access
+from coverset.service.admission import Admission
+from coverset.service.calibrations import Calibrations
+from coverset.service.jobs import Jobs
+from coverset.service.logs import configure_logs
+from coverset.service.metrics import Metrics
+from coverset.service.models import Models
+from coverset.service.monitoring import Monitor
+from coverset.service.predictions import Predictions
+from coverset.service.record import Record
+from coverset.service.settings import Settings
+from coverset.service.slides import Slides
+from coverset.store import copying
+from coverset.store.home import SECRET_FILE, Store
+
+log = structlog.get_logger()
+
+_ALARM_SECONDS = 1
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self.settings, limits = settings, settings.limits
+        url = settings.database_url.get_secret_value() if settings.database_url else None
+        self.store = store = Store(settings.store, url)
+        self.metrics = metrics = Metrics()
+        catalog = Catalog(
+            settings.model_folders,
+            lambda path: LoadedModel(path, store.database, metrics.batch_size.labels(path.name).observe),
+        )
+        self.access = Access(store)
+        self.admission = Admission(store, settings, metrics)
+        self.models = Models(catalog)
+        self.predictions = Predictions(store, limits, metrics)
+        self.monitor = Monitor(store.database, catalog, metrics)
+        self.record = Record(store, self.monitor)
+        self.worker = Worker(store, catalog, limits)
+        self.jobs = Jobs(store, self.worker)
+        self.calibrations = Calibrations(store.database, self.jobs, limits)
+        self.slides = Slides(store, self.jobs)
+        self._watcher = threading.Thread(target=self._watch_models, name="models", daemon=True)
+        self._closing = threading.Event()
+
+    def start(self) -> None:
+        """In the background: load the models, keep their alarms up to date and, unless told not to, run jobs."""
+        self._watcher.start()
+        if self.settings.run_jobs:
+            self.worker.start()
+
+    def close(self) -> None:
+        self._closing.set()
+        self.worker.stop(self.settings.shutdown_seconds)
+        if self._watcher.is_alive():
+            self._watcher.join()
+        self.store.close()
+
+    def _watch_models(self) -> None:
+        self.models.warm_up()
+        while not self._closing.wait(_ALARM_SECONDS):
+            self.monitor.check_all()
+
+
+@contextmanager
+def open_service(*, existing: bool = False) -> Iterator[Service]:
+    """The service as the environment configures it. With `existing`, a new store is not made."""
+    settings = Settings()
+    configure_logs(settings.log_level)
+    if existing:
+        _require_store(settings)
+    elif not (settings.store / SECRET_FILE).exists():
+        # In the wrong folder, a command would otherwise seem to work while the service saw none of it.
+        log.warning("making a new store: set COVERSET_STORE if you meant another", folder=str(settings.store.resolve()))
+    with closing(Service(settings)) as service:
+        yield service
+
+
+def move_store() -> dict[str, int]:
+    settings = Settings()
+    if settings.database_url is None:
+        raise InvalidInput("Set COVERSET_DATABASE_URL to the PostgreSQL database that the store is to move to.")
+    _require_store(settings)
+    with closing(Store(settings.store)) as store:
+        return copying.move_to_postgres(store, settings.database_url.get_secret_value())
+
+
+def _require_store(settings: Settings) -> None:
+    if not (settings.store / SECRET_FILE).exists():
+        raise NotFound(f"There is no store in {settings.store}. Set COVERSET_STORE to the service's.")

@@ -1,0 +1,1 @@
+"""A slide's answers: its tiles, their summary and their pictures."""

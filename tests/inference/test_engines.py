@@ -1,0 +1,135 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import timm
+import torch
+
+from coverset.errors import DamagedBundle
+from coverset.images import Preprocessing, draw, prepare_decoded
+from coverset.inference.cpu.onnx_engine import OnnxEngine
+from coverset.inference.cpu.planning import measure_ranges, token_schedules
+from coverset.inference.cpu.vit import read_vit
+from coverset.inference.cuda_engine import CudaEngine, half_network
+from coverset.inference.engine_choice import Engines
+from coverset.inference.engines import engine_loaders
+from coverset.inference.runner import BatchedEngine
+from coverset.inference.torch_engine import TorchEngine
+from coverset.model.bundle import Bundle
+from coverset.model.plan import Plan
+from coverset.model.saving import save_bundle
+from tests.support.data import CONFIG
+
+SMALL = {"img_size": 64, "patch_size": 8, "embed_dim": 48, "depth": 4}
+
+
+def make(path, **changes):
+    config = replace(CONFIG, **{"preprocessing": Preprocessing(64, 64), "model_args": SMALL} | changes)
+    torch.manual_seed(0)
+    model = timm.create_model(config.architecture, num_classes=3, **config.model_args)
+    # Fresh weights are too nearly zero to show a mistake.
+    weights = {
+        name: value + 0.1 * torch.randn(value.shape) * ("running" not in name)
+        for name, value in model.state_dict().items()
+    }
+    save_bundle(path / "model", config, weights, hashes=None, card="", half=False)
+    return Bundle.open(path / "model")
+
+
+def cells(bundle, count=6):
+    return np.stack(
+        [prepare_decoded(draw(seed, seed, 96), bundle.config.preprocessing).pixels for seed in range(count)]
+    )
+
+
+def outputs(engine, images):
+    return np.concatenate([np.hstack(engine.run(image[None].copy())) for image in images])
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"architecture": "deit_tiny_distilled_patch16_224"},
+        {"architecture": "vit_small_patch16_224", "model_args": SMALL | {"global_pool": "token"}},
+        {"views": 8},
+        {"views": 4, "preprocessing": Preprocessing(32, 64), "model_args": SMALL | {"img_size": [32, 64]}},
+    ],
+    ids=["plain", "distilled", "six heads", "eight views", "oblong"],
+)
+def test_the_onnx_graph_computes_what_timm_does(tmp_path, changes):
+    bundle = make(tmp_path, **changes)
+    loaders, images = engine_loaders(bundle, None), cells(bundle, 2)
+
+    assert outputs(loaders["onnx-fp32"](), images) == pytest.approx(outputs(loaders["torch-fp32"](), images), abs=1e-4)
+
+
+@pytest.mark.parametrize("architecture", ["deit_tiny_patch16_224", "deit_tiny_distilled_patch16_224"])
+def test_int8_stays_close_to_fp32_with_and_without_merging(tmp_path, architecture):
+    bundle = make(tmp_path, architecture=architecture)
+    vit, images = read_vit(bundle), cells(bundle)
+    ranges, schedules = measure_ranges(vit, images[:3]), list(token_schedules(vit))
+    exact = outputs(engine_loaders(bundle, None)["onnx-fp32"](), images)
+
+    unmerged, merged = (
+        outputs(engine_loaders(bundle, Plan(ranges, each))["onnx-int8"](), images) for each in schedules[:2]
+    )
+
+    assert 0 < np.abs(unmerged - exact).mean() < 0.03 * exact.std()
+    assert 0 < np.abs(merged - unmerged).mean() < 0.1 * exact.std()
+
+
+def test_merging_copies_of_a_token_changes_nothing(tmp_path):
+    bundle = make(tmp_path)
+    vit, blank = read_vit(bundle), np.full((1, 64, 64, 3), 240, np.uint8)
+    vit = replace(vit, positions=vit.positions * 0)
+    ranges, schedules = measure_ranges(vit, cells(bundle)), list(token_schedules(vit))
+
+    unmerged, merged = (
+        outputs(OnnxEngine(vit, Plan(ranges, each), 1), blank) for each in (schedules[0], schedules[-1])
+    )
+
+    assert merged == pytest.approx(unmerged, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    "changes", [{"architecture": "resnet10t", "model_args": {}}, {"model_args": SMALL | {"global_pool": "avg"}}]
+)
+def test_other_networks_run_in_torch(tmp_path, changes):
+    engines = Engines(make(tmp_path, **changes))
+
+    assert not [name for name in engines.names if "onnx" in name]
+    assert engines.runner("torch-fp32").batched.run(cells(engines.bundle, 1))[0].shape == (1, 3)
+
+
+def test_an_engine_that_fails_to_load_is_passed_over(tmp_path, monkeypatch):
+    monkeypatch.setattr("coverset.inference.engines.has_cuda", lambda: False)
+    monkeypatch.setattr("coverset.inference.cpu.onnx_engine.open_session", lambda model: 1 / 0)
+
+    assert Engines(make(tmp_path)).for_calibration == ["torch-fp32"]
+
+
+def test_weights_that_do_not_fit_their_config_run_nowhere(tmp_path):
+    bundle = make(tmp_path)
+    shallower = replace(bundle.config, model_args=SMALL | {"depth": 3})
+
+    with pytest.raises(DamagedBundle):
+        Engines(replace(bundle, config=shallower)).fastest()
+
+
+def test_the_gpus_half_precision_network_is_close_to_fp32(tmp_path):
+    bundle = make(tmp_path)
+    images = cells(bundle, 2)
+
+    with torch.inference_mode():
+        half = half_network(bundle)(torch.from_numpy(images)).numpy()
+
+    assert half == pytest.approx(TorchEngine(bundle, "cpu").run(images)[0], abs=0.02)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
+def test_the_gpu_engine_is_close_to_fp32(tmp_path):
+    bundle = make(tmp_path)
+    runner, images = BatchedEngine(CudaEngine(bundle), bundle.config.preprocessing, lambda size: None), cells(bundle)
+
+    assert runner.run(images)[0] == pytest.approx(TorchEngine(bundle, "cpu").run(images)[0], abs=0.02)
