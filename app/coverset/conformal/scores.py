@@ -22,6 +22,8 @@ SCORES: tuple[Score, ...] = get_args(Score)
 RAPS_PENALTY = 0.01
 RAPS_FREE_RANKS = 1
 SAPS_WEIGHT = 0.2
+# Scoring a few rows at a time keeps a large calibration's working arrays small.
+_LOGITS_AT_ONCE = 1 << 16
 _LOWEST = np.finfo(np.float64).min
 
 
@@ -140,10 +142,15 @@ class Scorer:
 
     def true_label(self, logits: Floats, labels: Indices, u: ArrayLike | None = None) -> Floats:
         """The score of each row's own label."""
-        if self.name == "lac":
-            return _own_lac(logits, labels)
-        own: Floats = self.every_label(log_softmax(logits), u)[np.arange(len(labels)), labels]
-        return own
+        scores, uniforms = np.empty(len(labels)), None if u is None else as_uniforms(u, len(labels))
+        step = max(1, _LOGITS_AT_ONCE // logits.shape[1])
+        for rows in (slice(start, start + step) for start in range(0, len(labels), step)):
+            if self.name == "lac":
+                scores[rows] = _own_lac(logits[rows], labels[rows])
+            else:
+                every = self.every_label(log_softmax(logits[rows]), None if uniforms is None else uniforms[rows])
+                scores[rows] = every[np.arange(len(every)), labels[rows]]
+        return scores
 
     def readable(self, score: float) -> float:
         """A score on its published scale; for `lac`, the probability that has it."""
