@@ -87,6 +87,16 @@ def wrong_singles(data: Path) -> Iterator[Row]:
         yield row
 
 
+def lone_strangers(data: Path) -> Row:
+    """Each lymphocytosis cell follows nine of the model's own, so that only the check of each image can catch it."""
+    _, foreign, truths, _ = next(labs(data))
+    own = TestSet.read(data / "blood-cells" / "test.zip").images
+    mixed = [each for n, cell in enumerate(foreign[::3]) for each in (*own[n % 53 :: 53][:9], cell)]
+    answers = on_fresh_store("blood-cells", WAYS["singly"], mixed, [""] * len(mixed))[9::10]
+    wrong = [answer["decision"] == "single" and answer["prediction_set"] != truths[:1] for answer in answers]
+    return {"images": len(answers), "wrong single": f"{np.mean(wrong):.1%}"}
+
+
 def own_singles(data: Path) -> Iterator[Row]:
     test = TestSet.read(data / "blood-cells" / "test.zip")
     rows = np.arange(len(test.images))
@@ -109,7 +119,11 @@ def main() -> None:
     data = parser.parse_args().data
     publish(
         "other_labs",
-        {"Wrong single answers": [*wrong_singles(data)], "Single answers on its own test cells": [*own_singles(data)]},
+        {
+            "Wrong single answers": [*wrong_singles(data)],
+            "One foreign cell in ten": [lone_strangers(data)],
+            "Single answers on its own test cells": [*own_singles(data)],
+        },
     )
 
 

@@ -36,6 +36,7 @@ def test_a_new_stain_rings_the_alarm_everywhere_until_a_new_calibration(calibrat
     assert answer["alarms"] == seen["alarms"]
     assert answer["alarms"][0]["message"] in answer["notes"]
     assert not any(each["guarantee"]["guaranteed"] for each in answer["classes"])
+    assert not calibrated.get(calibrated.model).json()["calibration"]["classes"][0]["guarantee"]["guaranteed"]
     assert monitoring(serve())["inputs"] == seen["inputs"]
     calibrated.calibrate(by_patient(21))
     assert calibrated.predict().json()["alarms"] == monitoring(calibrated)["alarms"] == []
@@ -116,6 +117,7 @@ def test_images_without_an_id_are_no_patients_under_a_calibration_by_image(clien
 
     seen = monitoring(client)
     assert (seen["alarms"], seen["unidentified"], seen["classes"][0]["audited"]["patients"]) == ([], 30, 1)
+    assert seen["status"] == "warning"
 
 
 def test_audits_of_random_images_are_weighed_by_patient(calibrated):

@@ -104,3 +104,16 @@ def test_a_run_of_strangers_is_remembered_by_every_process_for_that_key_alone(ru
     answers(client, [NOISE] * 5)
     client.headers["Authorization"] = f"Bearer {client.service.access.create('other', 'predict')[1]}"
     assert client.predict(usual[0]).json()["decision"] == "single"
+
+
+@pytest.mark.sqlite
+def test_under_a_labs_own_calibration_a_batch_is_still_judged_as_a_whole(serve, shared_data):
+    client = serve(reference_models=True)
+    client.model = "/v1/models/blood-cells"
+    with zipfile.ZipFile(shared_data / "blood-cells" / "calibration.zip") as archive:
+        client.calibrate({name: archive.read(name) for name in archive.namelist()[::3]}, unit="image")
+
+    foreign = answers(client, cells(shared_data / "lymphocytosis" / "cases.zip", 100))
+
+    assert np.mean([each["decision"] == "single" for each in foreign]) < 0.05
+    assert client.predict(cells(shared_data / "blood-cells" / "test.zip")[0]).json()["decision"] == "single"

@@ -59,8 +59,7 @@ def test_forced_labels_cannot_be_ruled_out_and_other_scores_show_p_values(client
     client.calibrate(score="aps", coverage=["0.9", "eosinophil:0.99"], activate="true")
     choose_images(page, {"aps.png": first_with(client, "ambiguous")[0]})
 
-    expect(card(page, "aps.png").get_by_role("heading")).to_contain_text("with others not ruled out")
-    expect(card(page, "aps.png").get_by_role("heading")).not_to_contain_text("eosinophil")
+    expect(card(page, "aps.png").get_by_role("heading")).to_contain_text(", with eosinophil not ruled out")
     expect(card(page, "aps.png").get_by_role("columnheader")).to_contain_text(["P-value", "Must exceed"])
     expect(card(page, "aps.png").get_by_role("row", name="neutrophil")).to_contain_text("10.0")
 

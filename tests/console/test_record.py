@@ -57,11 +57,13 @@ def test_monitoring_keeps_audited_cases_apart_and_shows_an_alarm(tuned, calibrat
         calibrated.predict(restained, form={"patient": seed})
     press(page, "Refresh")
 
-    expect(page.get_by_text("Alarm: recent images")).to_be_visible()
+    expect(page.get_by_text("Alarm: images have been")).to_be_visible()
     expect(page.get_by_role("img", name="after 47 patients")).to_be_visible()
     go(page, "Images")
     choose_images(page, {"cell.png": png(0)})
-    expect(card(page, "cell.png").get_by_text("Alarm: recent images")).to_have_count(1)
+    expect(card(page, "cell.png").get_by_text("Alarm: images have been")).to_have_count(1)
+    go(page, "Calibrations")
+    expect(page.get_by_text("In doubt: an alarm rings")).to_have_count(3)
 
 
 def test_a_failed_audit_is_never_shown_in_green(calibrated, visit):
@@ -71,5 +73,5 @@ def test_a_failed_audit_is_never_shown_in_green(calibrated, visit):
 
     page = visit(calibrated, "monitoring")
 
-    expect(page.locator(".notice.warn")).to_contain_text("significantly under the 95% asked")
+    expect(page.locator(".notice.warn")).to_contain_text("well under the 95% asked")
     expect(page.locator(".notice.good")).to_have_count(0)

@@ -17,12 +17,7 @@ from coverset.model.scope import Scope
 from coverset.schemas.calibrations import StoredCalibration
 from coverset.schemas.options import PredictionOptions, coverage_by_class
 from coverset.schemas.predictions import Alarm, CalibrationUsed, ClassAnswer, Prediction
-
-UNLIKE = "This image is unlike the calibration's, so don't rely on its set. A person should look at it."
-IN_STRANGE_RUN = (
-    "The images sent just before or with this one are unlike the reference calibration's, so don't rely on its set. "
-    "Calibrate on your own images."
-)
+from coverset.schemas.wording import UNLIKE
 
 
 class Decisions(NamedTuple):
@@ -44,7 +39,7 @@ class FittedCalibration:
         self.ranked = thresholds.rank(data, engine, self.labels, stored)
         # Observations of strangeness are comparable only within one calibration and one way of measuring it.
         self.series = f"{stored.id}:{check.measure}"
-        self.run_test = check.run_test() if stored.source == "reference" else None
+        self.run_test = check.run_test()
         self.rule = lru_cache(64)(partial(DecisionRule, self))
 
 
@@ -67,9 +62,10 @@ class DecisionRule:
         u, check = [uniform(self._fitted.salt, digest) for digest in outputs.digests], self._fitted.scope_check
         sets = self._rule.predict(outputs.logits, u=u, allow_empty=self._allow_empty)
         distances = check.distances(outputs.embeddings, outputs.appearances)
-        if (flags := check.out_of_scope(distances)).any():
+        strangeness, is_single = check.strangeness(outputs.logits, distances), np.equal(sets.decisions, "single")
+        if (flags := check.out_of_scope(distances) | (is_single & (strangeness > check.single_limit))).any():
             sets = replace(sets, decisions=np.where(flags, "out_of_scope", sets.decisions).tolist())
-        return Decisions(sets, check.p_values(distances), check.strangeness(outputs.logits, distances))
+        return Decisions(sets, check.p_values(distances), strangeness)
 
     def predictions(self, model: str, decisions: Decisions, ids: Iterable[str]) -> Iterator[Prediction]:
         sets = decisions.sets

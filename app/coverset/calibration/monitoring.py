@@ -76,6 +76,9 @@ def describe_classes(
     for label, asked in ((each.label, each.guarantee.coverage) for each in calibration.summary.classes):
         # Without the groups that no audit has reached, which could only hide a failure.
         falls_short = _coverage(label, audits, Sampling(sampling.weights)).high < asked
+        # Images without an id may be one patient's, so they ring nothing. Many misses among them still deserve a look.
+        unnamed = [each._replace(unit=str(n)) for n, each in enumerate(audits) if not each.unit]
+        falls_short |= _coverage(label, unnamed, Sampling()).high < asked
         drift = audit_test(calibration, label, audits).describe(label in ringing, falls_short)
         observed = {"reviewed": _coverage(label, reviewed, Sampling()), "audited": _coverage(label, audits, sampling)}
         yield ClassMonitoring(label=label, asked=asked, drift=drift, **observed)
@@ -105,8 +108,8 @@ def warnings(classes: list[ClassMonitoring], others: OtherDiagnoses) -> Iterator
     for each in classes:
         if each.drift.status == "warning":
             yield (
-                f"Audited patients with {each.label} were covered {each.audited.coverage:.1%} of the time, which is "
-                f"significantly under the {100 * each.asked:g}% asked. Find the cause, and audit more patients."
+                f"Audited cases of {each.label} were covered {each.audited.coverage:.1%} of the time, which is well "
+                f"under the {100 * each.asked:g}% asked. Find the cause, and audit more patients, with their ids."
             )
     if others.single:
         answers = ", ".join(f"{count} as {label}" for label, count in others.single.items())

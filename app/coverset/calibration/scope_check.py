@@ -6,7 +6,7 @@ from scipy.special import softmax
 from coverset.calibration.data import CalibrationData, EngineOutputs
 from coverset.conformal.arrays import Flags, Floats
 from coverset.conformal.drift import AuditTest, ImageDriftTest
-from coverset.conformal.outliers import OutlierTest
+from coverset.conformal.outliers import OutlierTest, pooled_limit
 from coverset.conformal.runs import RunTest
 from coverset.model.scope import Scope
 
@@ -30,6 +30,8 @@ class ScopeCheck:
         # A format-1 calibration on images far from the bundle's has widened the limits until anything passes.
         is_blind = scope is None or (not data.scope and len(own) and np.median(own - scope.limits[labels]) > 0)
         self.notes = [_BLIND] if is_blind else []
+        # An image must be near some class to be in scope, but near the very class that it is to be called.
+        self.single_limit = pooled_limit(self._own_strangeness(), data.patients) if data.scope else np.inf
 
     def distances(self, embeddings: Floats, appearances: Floats) -> Floats:
         return self._scope.distances(embeddings, appearances) if self._scope else np.zeros((len(embeddings), 0))

@@ -20,6 +20,11 @@ def stray_limit(distances: Floats) -> float:
     return 3 * float(np.quantile(measured, 0.9, method="lower")) if len(measured) else np.inf
 
 
+def pooled_limit(distances: Floats, patients: Indices | None) -> float:
+    """The distance that all but the false flags lie within, whatever their class. With few patients there is none."""
+    return Ranking(widen_ties(distances), patients).threshold(FALSE_FLAG_RATE, None) or np.inf
+
+
 class OutlierTest:
     """An image is flagged only if it is too far from every class, each by that class's own distances.
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from coverset.schemas.predictions import BatchItem, RecordedPrediction
 
+_LAST = ("likeliest", "guaranteed")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
@@ -25,16 +26,15 @@ def number_columns(classes: Sequence[str]) -> list[str]:
 
 def batch_csv(items: Iterable[BatchItem], classes: Sequence[str]) -> Iterator[str]:
     numbers = number_columns(classes)
-    yield csv_line(["filename", "decision", "prediction_set", *numbers, "id", "calibration", "error", "likeliest"])
+    yield csv_line(["filename", "decision", "prediction_set", *numbers, "id", "calibration", "error", *_LAST])
     for item in items:
         if found := item.prediction:
             values = [*(each.probability for each in found.classes), *(each.p_value for each in found.classes)]
+            last = found.likeliest, all(each.guarantee.guaranteed for each in found.classes)
             labels = "|".join(found.prediction_set)
-            yield csv_line(
-                [item.filename, found.decision, labels, *values, found.id, found.calibration.id, "", found.likeliest]
-            )
+            yield csv_line([item.filename, found.decision, labels, *values, found.id, found.calibration.id, "", *last])
         elif item.error:
-            yield csv_line([item.filename, *[""] * (len(numbers) + 4), item.error.detail, ""])
+            yield csv_line([item.filename, *[""] * (len(numbers) + 4), item.error.detail, *[""] * len(_LAST)])
 
 
 def batch_json(items: Iterable[BatchItem]) -> Iterator[str]:

@@ -44,7 +44,7 @@ def run_slide(attempt: Attempt) -> LastStep:
         raise InvalidInput("The slide has been moved or deleted since its job began. Submit it again.")
     predictor = model.predictor(task.asked, task.calibration_id)
     (survey, tiles), rule = _answer_tiles(attempt, predictor, task.mpp), predictor.rule
-    if rule.run_test and len(tiles):
+    if rule.run_test and rule.calibration.source == "reference" and len(tiles):
         tiles["decision"][rule.run_test.suspects(tiles["strangeness"], OPENING_ODDS)[0]] = "out_of_scope"
     summary = summarise(model.name, model.config, rule, survey, tiles, mpp_given=task.mpp is not None)
     files = {TILES_FILE: encode(tiles), **draw_pictures(survey, tiles, summary.legend)}

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from coverset.schemas.calibrations import StoredCalibration
+from coverset.schemas.predictions import Alarm
 
 
 class Model(BaseModel):
@@ -21,6 +22,7 @@ class Model(BaseModel):
         False, description="Whether its active calibration can flag images that are unlike its own."
     )
     calibration: StoredCalibration | None = Field(None, description="The active one.")
+    alarms: list[Alarm] = Field([], description="While one rings, the calibration above is shown as not guaranteed.")
 
 
 class Readiness(BaseModel):

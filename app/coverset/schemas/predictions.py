@@ -37,9 +37,7 @@ class Alarm(BaseModel, frozen=True):
     @classmethod
     def of(cls, label: str | None, raised_at: datetime) -> "Alarm":
         sign = (
-            f"audits of {label} fall short of the calibration"
-            if label
-            else "recent images are unlike the calibration's"
+            f"audits of {label} fall short of the calibration" if label else "images have been unlike the calibration's"
         )
         message = f"Alarm: {sign}, so the guarantee may not hold. Find the cause, and calibrate again."
         return cls(label=label, raised_at=raised_at, message=message)

@@ -6,6 +6,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from coverset.schemas.predictions import Prediction
 
+UNLIKE = "This image is unlike the calibration's, so don't rely on its set. A person should look at it."
+IN_STRANGE_RUN = (
+    "The images sent with this one, or just before it, are unlike the calibration's, so don't rely on its set."
+)
+
 _MOST_NAMED = 3
 
 
@@ -15,10 +20,9 @@ def explain(answer: "Prediction") -> tuple[str, str]:
         meaning = "Of the diagnoses that this model knows, only this one fits at the coverage asked for."
         return answer.prediction_set[0], meaning
     if answer.decision == "out_of_scope":
-        return (
-            "Unlike the images this model was calibrated on",
-            "Check the specimen, the stain, the focus and the model.",
-        )
+        remedy = "Check the specimen, the stain, the focus and the model, or calibrate on images like these."
+        subject = "Sent among images" if IN_STRANGE_RUN in answer.notes else "An image"
+        return f"{subject} unlike those the model was calibrated on", remedy
     kept = sorted((each for each in answer.classes if each.in_set), key=lambda each: -each.probability)
     if all(each.added for each in kept):
         meaning = f"The image is typical of none of this model's diagnoses. The likeliest is {answer.likeliest}."
@@ -26,15 +30,18 @@ def explain(answer: "Prediction") -> tuple[str, str]:
     labels = [each.label for each in kept]
     untested = [each.label for each in kept if each.guarantee.always_included or not each.guarantee.patients]
     too_few = f"The calibration has too few patients to confirm or rule out {_listed(untested, 'or')}."
+    if any(each.added for each in kept):
+        too_few += f" {answer.likeliest} is the likeliest, but is not typical enough to confirm."
     if answer.decision == "undetermined":
         if len(kept) == len(answer.classes):
             return "No diagnosis can be ruled out", f"{too_few} The likeliest is {answer.likeliest}."
         named = _listed(labels, "and") if len(kept) <= _MOST_NAMED else f"{labels[0]} and {len(kept) - 1} others"
         return f"{named} can't be ruled out", f"Every other diagnosis was ruled out. {too_few}"
-    named = _listed([label for label in labels if label not in untested or label == labels[0]], "or")
-    if untested:
-        return named + ", with others not ruled out" * (untested != labels[:1]), too_few
-    return named, "The model can't tell these apart at the coverage asked for."
+    others = [label for label in untested if label != labels[0]]
+    named = _listed([label for label in labels if label not in others], "or")
+    if others:
+        named += f", with {others[0] if len(others) == 1 else 'others'} not ruled out"
+    return named, too_few if untested else "The model can't tell these apart at the coverage asked for."
 
 
 def _listed(labels: Sequence[str], conjunction: str) -> str:

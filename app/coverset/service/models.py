@@ -4,6 +4,7 @@ import threading
 
 import structlog
 
+from coverset.calibration.thresholds import without_guarantee
 from coverset.catalog.folders import Catalog
 from coverset.catalog.loaded_model import LoadedModel
 from coverset.errors import DamagedBundle, NotCalibrated, Unavailable
@@ -33,6 +34,9 @@ class Models:
             try:
                 active, described.engine = model.fitted()
                 described.calibration = model.calibrations.get(active.id)
+                if alarms := model.calibrations.alarms(active.id):
+                    described.alarms = list(alarms)
+                    described.calibration.classes = without_guarantee(described.calibration.classes)
                 described.checks_scope = active.scope_check.can_flag
             except NotCalibrated as error:
                 described.status, described.problem = "not_calibrated", str(error)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from sqlalchemy import Connection
 
-from coverset.calibration.decisions import IN_STRANGE_RUN, DecisionRule, out_of_scope
+from coverset.calibration.decisions import DecisionRule, out_of_scope
 from coverset.catalog.loaded_model import Predictor
 from coverset.conformal.runs import OPENING_ODDS
 from coverset.errors import InvalidInput, ModelFailure, TooLarge
@@ -23,6 +23,7 @@ from coverset.inference.runner import ImageOutputs
 from coverset.schemas.options import Subject
 from coverset.schemas.predictions import BatchItem, Prediction
 from coverset.schemas.problems import Problem, problem_from
+from coverset.schemas.wording import IN_STRANGE_RUN
 from coverset.service.metrics import Metrics
 from coverset.store import monitoring, predictions, streams
 from coverset.store.home import Store
@@ -148,16 +149,24 @@ class Predictions:
 
 
 def _check_runs(connection: Connection, submissions: list[list[_Answer]]) -> None:
-    """Each key has its own stream of images. Its odds are in the store, so that every process judges it alike."""
+    """Images that were sent together are judged together and, under a reference calibration, with the key's last ones.
+
+    The odds on each key's stream are in the store, so that every process judges it alike.
+    """
     odds: dict[tuple[str, str], float] = {}
     for answers in submissions:
-        if test := (rule := answers[0].rule).run_test:
+        rule, strangeness = answers[0].rule, np.array([each.observation.strangeness for each in answers])
+        if not rule.run_test:
+            continue
+        if rule.calibration.source == "reference":
             stream = rule.calibration.id, answers[0].entry["key_id"] or ""
             before = odds.get(stream) or streams.odds(connection, *stream) or OPENING_ODDS
-            suspects, odds[stream] = test.suspects(np.array([each.observation.strangeness for each in answers]), before)
-            for answer in compress(answers, suspects):
-                if answer.prediction.decision != "out_of_scope":
-                    answer.prediction = out_of_scope(answer.prediction, IN_STRANGE_RUN)
+            suspects, odds[stream] = rule.run_test.suspects(strangeness, before)
+        else:
+            suspects, _ = rule.run_test.suspects(strangeness, OPENING_ODDS)
+        for answer in compress(answers, suspects):
+            if answer.prediction.decision != "out_of_scope":
+                answer.prediction = out_of_scope(answer.prediction, IN_STRANGE_RUN)
     for stream, after in odds.items():
         streams.save(connection, *stream, after)
 

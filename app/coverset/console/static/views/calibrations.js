@@ -1,5 +1,6 @@
 // Make a calibration, read its report, activate it or roll back.
 
+import { alarmNotices } from "../answer.js";
 import { fetchBlob, fetchJson, modelPath } from "../api.js";
 import { calibrationForm } from "../calibration-form.js";
 import { button, dialog, fill, focusOn, h, notes, notice, table } from "../dom.js";
@@ -13,14 +14,14 @@ function promise({ guaranteed, approximate, always_included: always, patients_ne
   return approximate ? "Approximate" : "Guaranteed";
 }
 
-function guarantees({ classes, unit }) {
+function guarantees({ classes, unit }, alarmed) {
   const rows = classes.map(({ label, guarantee }) => [
     label,
     unit === "patient" ? number(guarantee.patients) : "–",
     number(guarantee.images),
     asked(guarantee.coverage),
     percent(Math.floor(1000 * guarantee.lower_bound) / 1000),
-    promise(guarantee, unit),
+    alarmed ? "In doubt: an alarm rings" : promise(guarantee, unit),
   ]);
   return table(["Diagnosis", "Patients", "Images", "Coverage asked", "At least (95% sure)", "Promise"], rows);
 }
@@ -31,6 +32,7 @@ function facts(calibration) {
     moment(calibration.created_at),
     `${count(calibration.images, "image")}${patients === null ? ", counted by image" : ` of ${count(patients, "patient")}`}`,
     duplicates && `${count(duplicates, "repeat")} counted once`,
+    `${[...new Set(calibration.classes.map((each) => asked(each.guarantee.coverage)))].join(" and ")} coverage`,
     accuracy !== null && `${percent(accuracy)} accurate`,
     single !== null && `expect ${percent(single, 0)} single answers`,
     `${calibration.method}, ${calibration.score}`,
@@ -52,7 +54,7 @@ function showReport(path) {
   );
 }
 
-function calibrationCard(model, calibration, onActivated) {
+function calibrationCard(model, calibration, alarms, onActivated) {
   const path = modelPath(model, `calibrations/${calibration.id}`);
   const trouble = h("div");
   const isReference = calibration.source === "reference";
@@ -82,12 +84,13 @@ function calibrationCard(model, calibration, onActivated) {
     ),
     h("p.soft", {}, facts(calibration)),
     trouble,
+    alarmNotices(alarms),
     heldBack(calibration),
     h(
       "details",
       { open: calibration.active },
       h("summary", {}, "What it promises"),
-      guarantees(calibration),
+      guarantees(calibration, alarms.length > 0),
       notes(calibration.notes),
     ),
   );
@@ -99,9 +102,12 @@ export function calibrationsView(model, refreshModels) {
 
   const reload = () =>
     load(async () => {
-      const all = await fetchJson(modelPath(model, "calibrations"));
+      const [all, { alarms }] = await Promise.all([
+        fetchJson(modelPath(model, "calibrations")),
+        fetchJson(`models/${encodeURIComponent(model.name)}`),
+      ]);
       return all.length
-        ? all.map((each) => calibrationCard(model, each, onActivated))
+        ? all.map((each) => calibrationCard(model, each, each.active ? alarms : [], onActivated))
         : h("p.soft", {}, "There are none yet.");
     });
 
