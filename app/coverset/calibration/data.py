@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from coverset.inference.engine import Floats, Logits
 from coverset.model.scope import Scope
 
+_OPTIONAL_HEADERS = ("known_patients", "duplicates", "notes", "cross_fitted")
+
 
 @dataclass(frozen=True)
 class EngineOutputs:
@@ -28,7 +30,8 @@ class CalibrationData:
     """`patients` are numbered from 0, or absent when the unit is the image. `controls` are encoded drawings.
 
     `scope_digest` names the summary that the distances were measured from, if there was one. That is `scope`, or in
-    format 1 the bundle's. `known_patients` is how many the ids showed, whatever the unit.
+    format 1 the bundle's. `known_patients` is how many the ids showed, whatever the unit. `cross_fitted` says that
+    these patients also fitted the model's head, and that each was scored by a head that had not seen them.
     """
 
     fingerprint: str
@@ -43,6 +46,7 @@ class CalibrationData:
     known_patients: int | None = None
     duplicates: int = 0
     notes: Sequence[str] = ()
+    cross_fitted: bool = False
     # Not stored, since they follow from the bundle.
     overlap_notes: Sequence[str] = ()
 
@@ -72,6 +76,7 @@ class CalibrationData:
             "known_patients": self.known_patients,
             "duplicates": self.duplicates,
             "notes": self.notes,
+            "cross_fitted": self.cross_fitted,
             "engines": list(self.outputs),
         }
         arrays: dict[str, Any] = {
@@ -103,7 +108,7 @@ class CalibrationData:
                 controls=[arrays[name].tobytes() for name in arrays.files if name.startswith("control_")],
                 scope_digest=header["scope"],
                 scope=Scope.from_arrays(arrays),
-                **{name: header[name] for name in ("known_patients", "duplicates", "notes") if name in header},
+                **{name: header[name] for name in _OPTIONAL_HEADERS if name in header},
                 outputs={
                     engine: EngineOutputs(*(arrays[f"{engine}_{part}"] for part in ("images", "controls", "distances")))
                     for engine in header["engines"]

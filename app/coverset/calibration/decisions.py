@@ -51,7 +51,7 @@ class DecisionRule:
         coverage = coverage_by_class(options.coverage, fitted.labels, summary.coverages)
         self._rule, self._fitted = fitted.ranked.rule(coverage, confidence), fitted
         self._allow_empty = summary.allow_empty if options.allow_empty is None else options.allow_empty
-        classes = thresholds.describe(self._rule, fitted.labels, patients_repeat=summary.patients_repeat)
+        classes = thresholds.describe(self._rule, fitted.labels, approximate=summary.is_approximate)
         self.classes = thresholds.without_guarantee(classes) if alarms else classes
         self.calibration = CalibrationUsed.model_validate(dict(summary) | {"confidence": confidence})
         self.alarms, self.series, self.run_test = list(alarms), fitted.series, fitted.run_test

@@ -13,6 +13,12 @@ from coverset.schemas.options import DEFAULT_COVERAGE, CalibrationOptions, class
 Choices = CalibrationOptions | CalibrationSummary
 Described = TypeVar("Described", bound=ClassThreshold)
 
+CROSS_FITTED = (
+    "The guarantee is approximate, since the same patients both fitted the model and calibrated it. Each was scored "
+    "by a head that had not seen them, but that has no exact proof. Adapting with exact=true, or a later calibration "
+    "on new patients, is exact."
+)
+
 
 def rank(data: CalibrationData, engine: str, classes: Sequence[str], choices: Choices) -> conformal.Calibration:
     logits = data.outputs[engine].images
@@ -37,12 +43,12 @@ def asked_coverage(options: CalibrationOptions, classes: Sequence[str]) -> tuple
     return coverage_by_class(options.coverage, classes, [DEFAULT_COVERAGE] * len(classes))
 
 
-def describe(rule: conformal.Rule, classes: Sequence[str], *, patients_repeat: bool) -> list[ClassThreshold]:
-    """`patients_repeat` says that the unit is the image, though the ids showed several images of one patient."""
+def describe(rule: conformal.Rule, classes: Sequence[str], *, approximate: bool) -> list[ClassThreshold]:
+    """`approximate` is the summary's `is_approximate`. A class that is in every set is covered exactly even so."""
     described = []
     for label, each in zip(classes, rule.guarantees, strict=True):
         guarantee = Guarantee.model_validate(each, from_attributes=True)
-        guarantee.approximate |= patients_repeat and each.guaranteed and not each.always_included
+        guarantee.approximate |= approximate and each.guaranteed and not each.always_included
         described.append(ClassThreshold(label=label, threshold=each.threshold, guarantee=guarantee))
     return described
 
@@ -64,13 +70,14 @@ def summarise(
         images=len(data.labels),
         patients=data.patient_count,
         duplicates=data.duplicates,
+        cross_fitted=data.cross_fitted,
         engine=engine,
         classes=[],
         notes=[],
     )
     coverage = asked_coverage(options, classes)
     rule = rank(data, engine, classes, options).rule(coverage, options.confidence)
-    summary.classes = describe(rule, classes, patients_repeat=summary.patients_repeat)
+    summary.classes = describe(rule, classes, approximate=summary.is_approximate)
     summary.notes = [*caveats(summary.classes, summary, source), *data.overlap_notes, *data.notes]
     expected = conformal.leave_one_out(
         logits, data.labels, data.patients, coverage=coverage, confidence=options.confidence, u=data.uniforms, **choices
@@ -91,6 +98,8 @@ def caveats(thresholds: Sequence[ClassThreshold], summary: CalibrationSummary, s
         )
     elif unit == "image":
         notes.append("Calibrated by image, which assumes that no two images come from one patient.")
+    if summary.cross_fitted:
+        notes.append(CROSS_FITTED)
     if labels := [each.label for each in thresholds if not each.guarantee.guaranteed]:
         notes.append(f"This method gives no guarantee for: {', '.join(labels)}.")
     if summary.exclude_hardest:

@@ -46,6 +46,7 @@ class CalibrationSummary(BaseModel):
     engine: str = Field(description="The engine whose outputs gave the thresholds shown.")
     classes: list[ClassThreshold]
     notes: list[str]
+    cross_fitted: bool = Field(False, description="Its patients also fitted the model, so it is approximate.")
     accuracy: float | None = Field(None, description="The share of its images whose likeliest class is their label.")
     expected_single: float | None = Field(
         None, description="The share of `single` answers to expect, found by leaving out one patient at a time."
@@ -62,6 +63,11 @@ class CalibrationSummary(BaseModel):
     @property
     def patients_repeat(self) -> bool:
         return self.unit == "image" and (self.patients or self.images) < self.images
+
+    @property
+    def is_approximate(self) -> bool:
+        """Whether its data, whatever the method, falls short of what the proof assumes."""
+        return self.patients_repeat or self.cross_fitted
 
 
 class Activation(BaseModel):

@@ -1,5 +1,6 @@
 """Submitting, making, activating and reporting on calibrations."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -74,7 +75,10 @@ class Calibrations:
             coverage=coverage,
             confidence=stored.confidence,
             allow_empty=stored.allow_empty,
-            guarantees=rule.guarantees,
+            guarantees=[
+                replace(each, approximate=kept.guarantee.approximate)
+                for each, kept in zip(rule.guarantees, stored.classes, strict=True)
+            ],
             u=data.uniforms,
             **thresholds.method_choices(stored, classes),
         )
