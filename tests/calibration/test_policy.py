@@ -37,7 +37,7 @@ def test_a_lower_level_replaces_a_reference_calibration_but_not_the_labs_own():
 
 def test_an_alarm_leaves_the_set_and_voids_its_guarantee():
     fitted = FittedCalibration(stored(), DATA, "any", None)
-    outputs = ImageOutputs(np.array([[0, 9]], np.float32), np.zeros((1, 4)), np.zeros((1, 4)), [b"digest"])
+    outputs = ImageOutputs(np.array([[0, 9]], np.float32), np.zeros((1, 1, 4)), np.zeros((1, 4)), [b"digest"])
 
     for alarms in ((), (Alarm.of(None, NOW),)):
         rule = fitted.rule(PredictionOptions(), alarms)

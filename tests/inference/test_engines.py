@@ -43,7 +43,7 @@ def cells(bundle, count=6):
 
 
 def outputs(engine, images):
-    return np.concatenate([np.hstack(engine.run(image[None].copy())) for image in images])
+    return np.stack([np.concatenate([*map(np.ravel, engine.run(image[None].copy()))]) for image in images])
 
 
 @pytest.mark.parametrize(

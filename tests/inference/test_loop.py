@@ -22,7 +22,7 @@ def prepared(count):
 
 
 def joined(outputs):
-    return np.concatenate([np.hstack(each[:3]) for each in outputs])
+    return np.concatenate([np.hstack([each.logits, *each.embeddings.swapaxes(0, 1)]) for each in outputs])
 
 
 def test_an_engine_that_batches_gives_the_same_bits_alone_in_a_batch_and_under_load(tiny_bundle):
@@ -58,7 +58,7 @@ def test_a_head_is_replaced_without_touching_the_network_or_its_tuning(tiny_bund
     path = shutil.copytree(tiny_bundle, tmp_path / "headed")
     shutil.copy(tiny_tuning, path)
     base = Engines(Bundle.open(path))
-    head = Head(np.random.default_rng(0).normal(size=(2, 48)).astype(np.float32), np.array([1, -1], np.float32))
+    head = Head(np.random.default_rng(0).normal(size=(2, 96)).astype(np.float32), np.array([1, -1], np.float32))
     (path / HEAD_FILE).write_bytes(head.to_bytes())
     config = replace(CONFIG, classes=("a", "b"), base_classes=CONFIG.classes)
     (path / CONFIG_FILE).write_text(json.dumps(config.to_json()))
@@ -67,5 +67,5 @@ def test_a_head_is_replaced_without_touching_the_network_or_its_tuning(tiny_bund
 
     before, after = (each.runner(engine).run(prepared(3)) for each in (base, headed))
     assert np.array_equal(after.embeddings, before.embeddings)
-    assert after.logits == pytest.approx(before.embeddings @ head.weight.T + head.bias, abs=1e-4)
+    assert after.logits == pytest.approx(before.embeddings.reshape(3, -1) @ head.weight.T + head.bias, abs=1e-4)
     assert (headed.bundle.config, headed.bundle.fingerprint == base.bundle.fingerprint) == (config, False)

@@ -12,7 +12,8 @@ Logits = Floats
 class Engine(Protocol):
     """`run` takes (n, height, width, 3) pixels, n one of `batch_sizes`, from up to `streams` threads at once.
 
-    It returns their logits, and the embeddings that the head read.
+    It returns their logits, and embeddings of shape (n, parts, width). The first part is what the network's own head
+    read. For a vision transformer the others are the mean normalised patch token going into each of `tapped_blocks`.
     """
 
     streams: int

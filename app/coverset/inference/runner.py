@@ -18,7 +18,7 @@ GROUP_SIZE = 8
 
 
 class ImageOutputs(NamedTuple):
-    """A row for each image. `digests` are the hashes of their pixels."""
+    """A row for each image. `embeddings` are as `Engine` describes them, and `digests` hash the pixels."""
 
     logits: Floats
     embeddings: Floats
@@ -89,11 +89,15 @@ def _agreeing_sizes(engine: Engine, noise: Pixels) -> list[int]:
 
     Libraries choose kernels by shape, and kernels round differently.
     """
+
+    def outputs(images: Pixels) -> Floats:
+        return np.hstack([each.reshape(len(images), each[0].size) for each in engine.run(images)])
+
     sizes = sorted(engine.batch_sizes)
     while len(sizes) > 1:
         images = noise[: sizes[-1]]
-        expected = np.hstack(engine.run(images))[::-1]
-        agreeing = [n for n in sizes if np.array_equal(np.hstack(engine.run(images[::-1][:n].copy())), expected[:n])]
+        expected = outputs(images)[::-1]
+        agreeing = [n for n in sizes if np.array_equal(outputs(images[::-1][:n].copy()), expected[:n])]
         if sizes[-1] in agreeing:
             return agreeing
         sizes.pop()

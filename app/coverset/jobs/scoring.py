@@ -44,7 +44,7 @@ def score(
     loops = map(infer, map(engines.runner, names), tee(noted(), len(names)))
     # The embeddings are kept in half precision, since a large set's would otherwise take gigabytes.
     groups = [
-        [(each.logits, each.embeddings.astype(np.float16), each.appearances) for each in group]
+        [(each.logits, each.embeddings[:, 0].astype(np.float16), each.appearances) for each in group]
         for group in zip(*loops, strict=True)
     ]
     # Sorted by their pixels' hashes, the same images give the same calibration however they were laid out.

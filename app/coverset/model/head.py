@@ -9,16 +9,24 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float32]
 
 
+def tapped_blocks(depth: int) -> list[int]:
+    """The blocks whose inputs a head reads too. They carry over to another lab's images better than the last one.
+
+    Stored heads depend on this formula.
+    """
+    return sorted({max(1, block) for block in (depth // 6, depth // 2, depth - 1)} - {depth})
+
+
 @dataclass(frozen=True)
 class Head:
-    """`weight` has a row for each class."""
+    """`weight` has a row for each class, which reads all the parts of an embedding end to end."""
 
     weight: Floats
     bias: Floats
 
     def logits(self, embeddings: Floats) -> Floats:
         # Not BLAS, whose rounding would depend on how many images share the call.
-        logits: Floats = (embeddings[:, None] * self.weight).sum(axis=2) + self.bias
+        logits: Floats = (embeddings.reshape(len(embeddings), 1, -1) * self.weight).sum(axis=2) + self.bias
         return logits
 
     def to_bytes(self) -> bytes:

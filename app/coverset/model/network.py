@@ -1,6 +1,6 @@
 """A bundle's network, from uint8 pixels to logits."""
 
-from typing import Any
+from typing import Any, cast
 
 import safetensors.torch
 import timm
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from coverset.model.bundle import VIEWS, Bundle, ModelConfig, damaged
+from coverset.model.head import tapped_blocks
 
 
 class Network(nn.Module):
@@ -32,13 +33,20 @@ class Network(nn.Module):
         return self.infer(pixels)[0]
 
     def infer(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits, and the embeddings that the head read, both in fp32."""
+        """The logits and the embeddings, in fp32, as `Engine` describes them."""
         model: Any = self.model
         images = self.normalise(pixels.permute(0, 3, 1, 2)).to(next(model.parameters()).dtype)
-        features = model.forward_features(torch.cat([_view(images, *view) for view in VIEWS[: self.views]]))
+        views, tapped = torch.cat([_view(images, *view) for view in VIEWS[: self.views]]), []
+        if isinstance(model, timm.models.VisionTransformer):
+            before = [block - 1 for block in tapped_blocks(len(model.blocks))]
+            features, tapped = cast(Any, model).forward_intermediates(views, before, output_fmt="NLC")
+        else:
+            features = model.forward_features(views)
+        means = [nn.functional.layer_norm(each.float(), each.shape[2:], eps=1e-6).mean(dim=1) for each in tapped]
+        parts = torch.stack([model.forward_head(features, pre_logits=True).float().flatten(1), *means], dim=1)
         logits, embeddings = (
-            output.float().reshape(self.views, len(pixels), -1).mean(dim=0)
-            for output in (model.forward_head(features), model.forward_head(features, pre_logits=True))
+            output.unflatten(0, (self.views, len(pixels))).mean(dim=0)
+            for output in (model.forward_head(features).float().flatten(1), parts)
         )
         return logits, embeddings
 

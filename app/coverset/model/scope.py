@@ -71,7 +71,9 @@ class Scope:
 
     def distances(self, embeddings: Floats, appearances: Floats) -> Floats:
         """A row for each image and a column for each class."""
-        combined: Floats = np.hypot(self.embeddings.distances(embeddings), self.appearances.distances(appearances))
+        combined: Floats = np.hypot(
+            self.embeddings.distances(embeddings[:, 0]), self.appearances.distances(appearances)
+        )
         return combined if self.scales is None else combined / self.scales
 
     def to_arrays(self) -> dict[str, Floats]:

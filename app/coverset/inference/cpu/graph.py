@@ -8,6 +8,7 @@ from onnx import TensorProto
 from coverset.inference.cpu.builder import Builder
 from coverset.inference.cpu.quantising import even_out, quantise
 from coverset.inference.cpu.vit import Affine, Block, Vit
+from coverset.model.head import tapped_blocks
 from coverset.model.plan import Plan, Range
 
 _NORM_EPSILON = 1e-6
@@ -34,13 +35,15 @@ class Graph:
         self._op = op = Builder()
         self._prefix = len(vit.prefix)
         self.layer_inputs: dict[str, str] = {}
-        tokens = self._embed()
+        tokens, tapped = self._embed(), []
         for index, block in enumerate(vit.blocks):
+            if index in tapped_blocks(len(vit.blocks)):
+                tapped.append(self._mean_patch(tokens))
             tokens = self._block(index, block, tokens)
         final = self._norm(tokens.values, vit.norm)
         self.outputs = {
             "logits": self._exact(op("Reshape", final, [1, -1]), vit.head),
-            "embeddings": op("ReduceMean", final, [1], keepdims=0),
+            "embeddings": op("Concat", op("ReduceMean", final, [1]), *tapped, axis=1),
         }
 
     def to_bytes(self, outputs: dict[str, str]) -> bytes:
@@ -54,6 +57,14 @@ class Graph:
         patches = op("Cast", op("Reshape", squares, [1, rows * columns, -1]), to=TensorProto.FLOAT)
         placed = op("Add", op("MatMul", patches, vit.patches.weight.T), vit.positions + vit.patches.bias)
         return _Tokens(op("Concat", vit.prefix[None], placed, axis=1), self._prefix + rows * columns)
+
+    def _mean_patch(self, tokens: _Tokens) -> str:
+        """A merged token counts as often as the patches in it."""
+        op, patches = self._op, len(self._vit.positions)
+        shares = np.where(np.arange(tokens.count) < self._prefix, 0, 1 / patches).astype(np.float32)[None]
+        weights = op("Mul", op("Reshape", tokens.sizes, [1, -1]), shares) if tokens.sizes else shares
+        plain = Affine(np.ones(self._vit.width, np.float32), np.zeros(self._vit.width, np.float32))
+        return op("MatMul", weights, self._norm(tokens.values, plain))
 
     def _block(self, index: int, block: Block, tokens: _Tokens) -> _Tokens:
         op, plan = self._op, self._plan
