@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from coverset.errors import InvalidInput
-from coverset.training.objective import balancing_weights
+from coverset.training.folds import balancing_weights
 from coverset.training.recipe import PRESETS, Recipe
 from coverset.training.splits import split
 

@@ -2,21 +2,13 @@
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
 from coverset.training.examples import Examples, Indices
+from coverset.training.folds import balancing_weights
 from coverset.training.progress import Validation
 from coverset.training.recipe import Recipe
-
-
-def balancing_weights(labels: Indices, patients: Indices, patient_power: float) -> NDArray[np.float64]:
-    """Weights with a mean of 1 and the same sum in each class. At a power of 1, a class's patients count equally."""
-    _, pair, counts = np.unique(np.stack([patients, labels]), axis=1, return_inverse=True, return_counts=True)
-    weights = counts[pair] ** -float(patient_power)
-    weights /= np.bincount(labels, weights)[labels]
-    return np.asarray(weights / weights.mean())
 
 
 def loss_weights(examples: Examples, rows: Indices, recipe: Recipe) -> Tensor:

@@ -6,6 +6,7 @@ import numpy as np
 
 from coverset.errors import InvalidInput
 from coverset.training.examples import Indices
+from coverset.training.folds import deal
 from coverset.training.recipe import Recipe
 
 
@@ -20,10 +21,10 @@ def split(labels: Indices, patients: Indices, recipe: Recipe) -> tuple[list[Fold
     if not recipe.by_patient:
         patients = np.arange(len(labels))
     random = np.random.default_rng(recipe.seed)
-    held_out = _deal(labels, patients, [recipe.held_out_share], random) == 0
+    held_out = deal(labels, patients, [recipe.held_out_share], random) == 0
     held_out = _spare_last_patients(held_out, labels, patients)
     rest = np.flatnonzero(~held_out)
-    parts = _deal(labels[rest], patients[rest], [recipe.validation_share] * recipe.folds, random)
+    parts = deal(labels[rest], patients[rest], [recipe.validation_share] * recipe.folds, random)
     sides = [_spare_last_patients(parts == fold, labels[rest], patients[rest]) for fold in range(recipe.folds)]
     if (recipe.held_out_share and not held_out.any()) or (recipe.validation_share and not all(map(np.any, sides))):
         raise InvalidInput(
@@ -31,26 +32,6 @@ def split(labels: Indices, patients: Indices, recipe: Recipe) -> tuple[list[Fold
             "ask for fewer parts with --folds, --held-out-share and --validation-share."
         )
     return [Fold(rest[~side], rest[side]) for side in sides], np.flatnonzero(held_out)
-
-
-def _deal(labels: Indices, patients: Indices, shares: list[float], random: np.random.Generator) -> Indices:
-    """Give each row the number of its part. The patients that the shares leave over make a last part.
-
-    Patients are sorted by their rarest class and dealt in turn, so that each part gets its share of every class.
-    """
-    codes = np.unique(patients, return_inverse=True)[1]
-    pairs = np.unique(np.stack([codes, labels]), axis=1)
-    rarity = np.argsort(np.argsort(np.bincount(pairs[1]), kind="stable"))
-    rarest = np.full(codes.max() + 1, len(rarity))
-    np.minimum.at(rarest, pairs[0], rarity[pairs[1]])
-    due = np.array([*shares, 1 - sum(shares)])
-    owed = np.zeros_like(due)
-    parts = np.empty_like(rarest)
-    for patient in np.lexsort((random.random(len(rarest)), rarest)):
-        owed += due
-        parts[patient] = owed.argmax()
-        owed[parts[patient]] -= 1
-    return parts[codes]
 
 
 def _spare_last_patients(aside: np.ndarray, labels: Indices, patients: Indices) -> np.ndarray:
