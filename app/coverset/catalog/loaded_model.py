@@ -14,6 +14,7 @@ from coverset.catalog.calibrations import StoredCalibrations
 from coverset.errors import NotCalibrated
 from coverset.inference.engine_choice import Engines
 from coverset.inference.runner import Runner
+from coverset.model.backbones import require_classes
 from coverset.model.bundle import CALIBRATION_FILE, Bundle, ModelConfig
 from coverset.model.overlap import overlap_notes
 from coverset.schemas.options import CalibrationOptions, PredictionOptions
@@ -55,6 +56,7 @@ class LoadedModel:
 
     def fitted(self, id: str | None = None) -> tuple[FittedCalibration, str]:
         """A calibration, by default the active one, and the fastest engine that reproduces it."""
+        require_classes(self.bundle)
         id = id or self._active_id()
         # Each id has its own lock, so that fitting one calibration holds up no answer from another.
         with self._fitting(id):

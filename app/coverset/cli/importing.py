@@ -19,7 +19,12 @@ TileMicrons = Annotated[float | None, typer.Option(help="The side of tissue that
 
 def import_model(
     source: Annotated[str, typer.Argument(help="A checkpoint file, a timm folder, a timm name or hf-hub:OWNER/NAME.")],
-    name: Annotated[str, typer.Option(help="The new model's name.")],
+    name: Annotated[
+        str | None, typer.Option(help="The new model's name. A backbone from the hub can keep its own.")
+    ] = None,
+    backbone: Annotated[
+        bool, typer.Option("--backbone", help="Keep no classifier: the model is a base for `adapt` and `train`.")
+    ] = False,
     classes: Annotated[str | None, typer.Option(help="Class names in the order of the outputs, with commas.")] = None,
     classes_file: Annotated[
         Path | None, typer.Option(exists=True, dir_okay=False, help="The same, one name on each line.")
@@ -38,6 +43,9 @@ def import_model(
     ] = None,
 ) -> None:
     """Turn a timm model into a bundle. Preprocessing that isn't given is the one that timm has on record."""
+    if backbone and samples:
+        raise InvalidInput("A backbone has no classes to be tuned on. Leave --samples out.")
+    name = _own_name(source, backbone) if name is None else name
     destination = new_bundle_path(Settings().models, name)
     from coverset.model.importing import ImportOptions, import_bundle
 
@@ -52,18 +60,35 @@ def import_model(
         colour=colour,
         tile_microns=tile_microns,
         prefer_ema=ema,
+        backbone=backbone,
     )
     config = import_bundle(source, destination, options)
     sizing = config.preprocessing
     typer.echo(
         f"Saved {destination}. Check that this is how the model was trained:\n"
-        f"  classes  {', '.join(config.classes)}\n"
+        f"  classes  {', '.join(config.classes) or 'none: it is a backbone'}\n"
         f"  input    the whole image at {sizing.height} x {sizing.width}, {sizing.interpolation}\n"
-        f"  mean     {config.mean}\n  std      {config.std}\n"
-        "Next, run `coverset calibrate` on patients that it has never seen."
+        f"  mean     {config.mean}\n  std      {config.std}"
+    )
+    # Only an architecture with position embeddings to resample records an img_size.
+    cost = sizing.height * sizing.width / 224**2
+    if backbone and input_size is None and cost > 2 and "img_size" in config.model_args:
+        typer.echo(f"It would be much faster with --input-size 224: at this size it does {cost:.0f} times the work.")
+    typer.echo(
+        f"Next, run `coverset adapt --base {name}` on labelled images."
+        if backbone
+        else "Next, run `coverset calibrate` on patients that it has never seen."
     )
     if samples:
         tune(samples, name)
+
+
+def _own_name(source: str, backbone: bool) -> str:
+    """A timm name as it is, and the NAME of hf-hub:OWNER/NAME@REVISION."""
+    match = re.fullmatch(r"hf[-_]hub:(?:[^/]+/)?([^/@]+)(?:@.+)?|([\w.-]+)", source)
+    if not backbone or match is None or Path(source).exists():
+        raise InvalidInput("Give the new model a name with --name.")
+    return re.sub(r"[^A-Za-z0-9._-]", "-", match[1] or match[2]).lstrip("._-")[:64]
 
 
 def _class_names(listed: str | None, file: Path | None) -> list[str] | None:

@@ -9,17 +9,19 @@ from typing import Any, get_args
 import timm
 import timm.models
 import torch
-from torch import Tensor, nn
+from timm.layers.patch_embed import PatchEmbed
+from timm.models import VisionTransformer
+from torch import nn
 
 from coverset.errors import InvalidInput
 from coverset.images import name_key
 from coverset.images.preprocessing import ColourPolicy, Interpolation, Preprocessing
-from coverset.model.bundle import ModelConfig
+from coverset.model.architecture import build_from
+from coverset.model.bundle import HEAD_FILE, ModelConfig
 from coverset.model.network import Network
+from coverset.model.pretrained import open_checkpoint, open_pretrained
 from coverset.model.saving import refuse_taken, save_bundle
 from coverset.model.training_hashes import TrainingHashes
-
-SOURCE_PREFIXES = ("hf-hub:", "local-dir:")
 
 
 @dataclass(frozen=True)
@@ -36,17 +38,27 @@ class ImportOptions:
     colour: ColourPolicy = "stored"
     tile_microns: float | None = None
     prefer_ema: bool = True
+    backbone: bool = False
 
 
 def import_bundle(source: str, destination: Path, options: ImportOptions) -> ModelConfig:
-    """Save `source` (a checkpoint file, a timm folder or a hub name) as a bundle whose logits equal timm's."""
+    """Save `source` (a checkpoint file, a timm folder or a hub name) as a bundle whose outputs equal timm's."""
     refuse_taken(destination)
-    path = Path(source)
+    path = Path(source.removeprefix("local-dir:"))
+    if options.backbone and options.classes is not None:
+        raise InvalidInput("A backbone has no classes. Leave out either --backbone or the classes.")
+    if (path / HEAD_FILE).exists() and not options.backbone:
+        raise InvalidInput(
+            "This bundle has a head of its own, which importing would lose. Copy its folder into COVERSET_MODELS "
+            "instead, or take its network alone with --backbone."
+        )
     if path.is_file():
-        model = _open_checkpoint(path, options)
+        model = _open_file(path, options)
     else:
-        model = open_pretrained(source, options.input_size, options.model_args)
-    config = describe(model, _class_order(model, options.classes), options)
+        model = open_pretrained(source, options.input_size, options.model_args, 0 if options.backbone else None)
+    config = describe(model, () if options.backbone else _class_order(model, options.classes), options)
+    if options.backbone:
+        require_whole_patches(model, config.preprocessing)
     _try_out(model, config)
     hashes = TrainingHashes.load(path) if path.is_dir() else None
     save_bundle(
@@ -55,22 +67,11 @@ def import_bundle(source: str, destination: Path, options: ImportOptions) -> Mod
     return config
 
 
-def open_pretrained(source: str, input_size: tuple[int, int] | None, model_args: Mapping[str, Any]) -> nn.Module:
-    """Load a timm folder or a hub model. Position embeddings are resampled to `input_size`."""
-    if Path(source).is_dir():
-        source = f"local-dir:{source}"
-    elif not source.startswith(SOURCE_PREFIXES) and not timm.is_model(source):
-        raise InvalidInput(
-            "The model is no file, no folder and no name that timm knows. Give a path, a name such as "
-            "deit_tiny_patch16_224.fb_in1k, or hf-hub:OWNER/NAME."
-        )
-    try:
-        return _create(source, input_size, model_args, pretrained=True)
-    except Exception as error:
-        raise InvalidInput(
-            f"timm can't load the pretrained model ({type(error).__name__}). A hub model needs a network and a name "
-            "that exists; a folder needs timm's config.json and the weights that go with it."
-        ) from error
+def require_whole_patches(model: nn.Module, sizing: Preprocessing) -> None:
+    if isinstance(model, VisionTransformer) and isinstance(model.patch_embed, PatchEmbed):
+        height, width = model.patch_embed.patch_size
+        if sizing.height % height or sizing.width % width:
+            raise InvalidInput(f"Make the input size a multiple of {height}, or the model won't see the image's edges.")
 
 
 def describe(model: nn.Module, classes: Sequence[str], options: ImportOptions) -> ModelConfig:
@@ -106,62 +107,23 @@ def _recorded(model: Any) -> dict[str, Any]:
     return dict(model.pretrained_cfg)
 
 
-def _create(name: str, size: tuple[int, int] | None, model_args: Mapping[str, Any], *, pretrained: bool) -> nn.Module:
-    # timm passes the size on only to those architectures that are built for one.
-    request = {"input_size": (3, *size)} if size else {}
-    arguments = timm.models.resolve_model_input_args(name, request, **model_args)
-    model: nn.Module = timm.create_model(pretrained=pretrained, **arguments)
-    return model
-
-
-def _open_checkpoint(path: Path, options: ImportOptions) -> nn.Module:
+def _open_file(path: Path, options: ImportOptions) -> nn.Module:
     if options.architecture is None or not timm.is_model(options.architecture):
         raise InvalidInput("A checkpoint file needs --architecture: timm's name for it, such as deit_tiny_patch16_224.")
-    if options.classes is None:
+    if not options.classes and not options.backbone:
         raise _no_classes()
-    weights = _read_weights(path, options.prefer_ema)
-    model_args = {**options.model_args, "num_classes": len(options.classes)}
-    try:
-        model = _create(options.architecture, options.input_size, model_args, pretrained=False)
-    except Exception as error:
-        raise InvalidInput(f"timm can't build the architecture with these arguments ({error}).") from error
-    _refuse_misfit(model.state_dict(), weights)
-    model.load_state_dict(weights)
-    return model
-
-
-def _read_weights(path: Path, prefer_ema: bool) -> dict[str, Any]:
-    try:
-        weights = timm.models.load_state_dict(str(path), use_ema=prefer_ema, weights_only=True)
-        # timm unwraps "state_dict", "model" and their EMA twins. This key is the one in PyTorch's tutorials.
-        return dict(timm.models.clean_state_dict(weights.get("model_state_dict", weights)))
-    except Exception as error:
-        raise InvalidInput(
-            "The checkpoint is damaged, or holds Python objects, which are never loaded since they can run code. "
-            "Save the weights alone, with torch.save(model.state_dict(), ...) or as a .safetensors file."
-        ) from error
-
-
-def _refuse_misfit(expected: Mapping[str, Tensor], given: Mapping[str, Any]) -> None:
-    missing, unknown = expected.keys() - given.keys(), given.keys() - expected.keys()
-    if missing or unknown:
-        raise InvalidInput(
-            f"The checkpoint doesn't fit the architecture: it lacks {len(missing)} tensors {sorted(missing)[:3]} and "
-            f"has {len(unknown)} others. Check --architecture (a distilled DeiT has a name of its own) and --model-arg."
-        )
-    for name, tensor in expected.items():
-        shape = tuple(getattr(given[name], "shape", ()))
-        if shape != tensor.shape:
-            raise InvalidInput(
-                f"The checkpoint's {name} has shape {shape} where {tuple(tensor.shape)} is expected. "
-                "Check the number of classes, --input-size and --architecture."
-            )
+    classes = len(options.classes or ())
+    return open_checkpoint(
+        path, options.architecture, options.input_size, options.model_args, classes, options.prefer_ema
+    )
 
 
 def _class_order(model: Any, given: Sequence[str] | None) -> list[str]:
     stored = _recorded(model).get("label_names")
     if isinstance(stored, dict):
         stored = [name for _, name in sorted(stored.items(), key=lambda entry: int(entry[0]))]
+    if not model.num_classes:
+        raise InvalidInput("The model has no classifier. Import it with --backbone, as a base for `coverset adapt`.")
     if not given and not stored:
         raise _no_classes()
     classes = [str(name).strip() for name in given or stored or ()]
@@ -180,7 +142,7 @@ def _class_order(model: Any, given: Sequence[str] | None) -> list[str]:
 def _no_classes() -> InvalidInput:
     return InvalidInput(
         "The model doesn't name its classes, and a guessed order would swap diagnoses. "
-        "Give --classes or --classes-file, in the order of its outputs."
+        "Give --classes or --classes-file, in the order of its outputs, or --backbone for its embeddings alone."
     )
 
 
@@ -189,21 +151,27 @@ def _try_out(model: nn.Module, config: ModelConfig) -> None:
     size = (2, config.preprocessing.height, config.preprocessing.width, 3)
     pixels = torch.randint(256, size, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     try:
-        rebuilt = timm.create_model(config.architecture, num_classes=len(config.classes), **config.model_args)
+        rebuilt = build_from(config)
         rebuilt.load_state_dict(model.state_dict())
         with torch.inference_mode():
-            original, served = (Network(each, config).eval()(pixels) for each in (model, rebuilt))
-        torch.testing.assert_close(served, original.view(2, len(config.classes)))
+            original, served = (Network(each, config).eval().infer(pixels) for each in (model, rebuilt))
+        torch.testing.assert_close(served[0], original[0].view(2, len(config.classes)))
+        torch.testing.assert_close(served[1], original[1])
     except Exception as error:
         raise InvalidInput(
-            f"The model gives no usable logits for an RGB image of {size[1]} x {size[2]} pixels. "
-            "It must be a classifier with three input channels and finite weights. Check --input-size and --model-arg."
+            f"The model gives no usable {'logits' if config.classes else 'embeddings'} for an RGB image of "
+            f"{size[1]} x {size[2]} pixels. It must have three input channels and finite weights. "
+            "Check --input-size and --model-arg."
         ) from error
 
 
 def _card(name: str, config: ModelConfig) -> str:
+    use = (
+        f"Its classes, in the order of its outputs: {', '.join(config.classes)}.\n\nCalibrate it"
+        if config.classes
+        else f"It is a backbone, without classes, for `coverset adapt --base {name}`.\n\nCalibrate models made from it"
+    )
     return (
-        f"# {name}\n\nAn imported `{config.architecture}`. Its classes, in the order of its outputs: "
-        f"{', '.join(config.classes)}.\n\nCalibrate it only on patients that it was neither trained nor validated on. "
-        "Coverset can check that only for models that it trained.\n"
+        f"# {name}\n\nAn imported `{config.architecture}`. {use} only on patients that it was neither trained nor "
+        "validated on. Coverset can check that only for models that it trained.\n"
     )

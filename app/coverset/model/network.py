@@ -7,6 +7,7 @@ import timm
 import torch
 from torch import Tensor, nn
 
+from coverset.model.architecture import build_from
 from coverset.model.bundle import VIEWS, Bundle, ModelConfig, damaged
 from coverset.model.head import tapped_blocks
 
@@ -20,7 +21,7 @@ class Network(nn.Module):
     def __init__(self, model: nn.Module, config: ModelConfig) -> None:
         super().__init__()
         self.model = model
-        self.views = config.views
+        self.views, self._classes = config.views, len(config.network_classes)
         self.register_buffer("mean", 255 * torch.tensor(config.mean).view(1, 3, 1, 1), persistent=False)
         self.register_buffer("std", 255 * torch.tensor(config.std).view(1, 3, 1, 1), persistent=False)
 
@@ -37,7 +38,7 @@ class Network(nn.Module):
         model: Any = self.model
         images = self.normalise(pixels.permute(0, 3, 1, 2)).to(next(model.parameters()).dtype)
         views, tapped = torch.cat([_view(images, *view) for view in VIEWS[: self.views]]), []
-        if isinstance(model, timm.models.VisionTransformer):
+        if isinstance(model, timm.models.VisionTransformer) and tapped_blocks(len(model.blocks)):
             before = [block - 1 for block in tapped_blocks(len(model.blocks))]
             features, tapped = cast(Any, model).forward_intermediates(views, before, output_fmt="NLC")
         else:
@@ -48,7 +49,8 @@ class Network(nn.Module):
             output.unflatten(0, (self.views, len(pixels))).mean(dim=0)
             for output in (model.forward_head(features).float().flatten(1), parts)
         )
-        return logits, embeddings
+        # Without a classifier, timm gives the embedding again.
+        return logits if self._classes else logits[:, :0], embeddings
 
 
 def _view(images: Tensor, swap: bool, axes: tuple[int, ...]) -> Tensor:
@@ -60,10 +62,7 @@ def load_network(bundle: Bundle) -> Network:
     """Build the network in fp32 on the CPU, whatever precision its weights were saved in."""
     config = bundle.config
     try:
-        # A name with a source prefix, such as "hf-hub:", would make timm go online.
-        if not timm.is_model(config.architecture):
-            raise ValueError("timm doesn't know its architecture")
-        model = timm.create_model(config.architecture, num_classes=len(config.network_classes), **config.model_args)
+        model = build_from(config)
         model.load_state_dict(safetensors.torch.load(bundle.weights))
         return Network(model, config).eval()
     except Exception as error:

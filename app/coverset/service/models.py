@@ -63,6 +63,8 @@ class Models:
             raise Unavailable("The models are still loading. Try again shortly.")
         models = self.describe_all()
         sound = [model.name for model in models if model.status != "damaged"]
-        if not any(self.get(name).engines.is_healthy() for name in sound):
+        # A backbone runs nothing, so its health must not hide the failure of the models that do.
+        answering = [model.name for model in models if model.classes and model.name in sound]
+        if not any(self.get(name).engines.is_healthy() for name in answering or sound):
             raise Unavailable("No model can run. See /v1/models and the log.")
         return Readiness(status="ready", damaged_models=len(models) - len(sound))

@@ -7,6 +7,7 @@ import numpy as np
 
 from coverset.errors import InvalidInput
 from coverset.images import Limits
+from coverset.model.backbones import require_classes
 from coverset.model.bundle import TUNING_FILE, Bundle
 from coverset.training import tuner
 from coverset.training.examples import Examples, load_examples
@@ -40,6 +41,7 @@ def tune_on(
 ) -> list[tuner.Trial]:
     """The data are split as default training splits them, so a model's own data give its validation patients."""
     bundle = Bundle.open(path)
+    require_classes(bundle)
     config = bundle.config
     with (
         TemporaryDirectory(prefix=".tuning-", dir=path) as name,

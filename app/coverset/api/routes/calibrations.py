@@ -10,6 +10,7 @@ from coverset.api.dependencies import Admin, NewUpload, TheModel, TheService
 from coverset.api.forms import FileField, Form
 from coverset.api.problems import responses
 from coverset.evaluation import Evaluation, to_html
+from coverset.model.backbones import require_classes
 from coverset.schemas.calibrations import StoredCalibration
 from coverset.schemas.options import CalibrationOptions
 from coverset.service.jobs import Job
@@ -35,6 +36,7 @@ async def calibrate(
     request: Request, response: Response, service: TheService, admin: Admin, loaded: TheModel, upload: NewUpload
 ) -> Job:
     """Calibrate on labelled images that the model has never seen. The job's result is the calibration."""
+    require_classes(loaded.bundle)
     await run_in_threadpool(service.admission.require_room_for_job)
     options = await _FORM.receive(request, service, upload)
     job = await run_in_threadpool(service.calibrations.submit, loaded, upload, options, admin)
