@@ -174,12 +174,6 @@ def test_an_input_size_that_would_cut_the_edges_is_refused(data, tmp_path, recip
         train(data, tmp_path / "model", recipe(input_size=50))
 
 
-def test_a_trained_bundle_is_no_starting_point(data, tmp_path, recipe):
-    train(data, tmp_path / "first", recipe("head-only"))
-    with pytest.raises(InvalidInput, match="old and new data"):
-        train(data, tmp_path / "second", recipe(architectures=(str(tmp_path / "first"),)))
-
-
 def test_cric_is_trained_on_in_its_publishers_layout(shared_data, tmp_path, recipe):
     archive, held_out = shared_data / "cric/publisher-layout.zip", tmp_path / "held-out.zip"
     outcome = train(

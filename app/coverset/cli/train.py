@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from coverset.catalog.folders import new_bundle_path
+from coverset.catalog.folders import bundle_path, model_names, new_bundle_path
 from coverset.cli.importing import TileMicrons
 from coverset.cli.output import staged_progress
 from coverset.images.preprocessing import ColourPolicy
@@ -35,7 +35,8 @@ def train(
     ] = True,
     restart: Annotated[bool, typer.Option("--restart", help="Discard an unfinished training of this name.")] = False,
     architecture: Annotated[
-        list[str] | None, _override("tiny, small, base, or a timm name or folder. Repeat it to let validation choose.")
+        list[str] | None,
+        _override("tiny, small, base, a served model, a timm name or a folder. Repeat it to let validation choose."),
     ] = None,
     input_size: Annotated[int | None, _override("The side, in pixels, that images are resized to.")] = None,
     depth: Annotated[int | None, _override("Keep only this many of the transformer's blocks.")] = None,
@@ -53,11 +54,11 @@ def train(
     precision: Annotated[Precision | None, _override("auto is mixed precision where the hardware has it.")] = None,
     seed: Annotated[int | None, _override("Decides the split and every other random choice.")] = None,
 ) -> None:
-    """Fine-tune a pretrained DeiT on labelled images. After an interruption, the same command resumes."""
+    """Fine-tune a DeiT or any model on labelled images. After an interruption, the same command resumes."""
     settings = Settings()
     destination = new_bundle_path(settings.models, name)
     changes: dict[str, Any] = {
-        "architectures": tuple(DEIT_SIZES.get(each, each) for each in architecture) if architecture else None,
+        "architectures": tuple(_source(each, settings) for each in architecture) if architecture else None,
         "input_size": input_size,
         "depth": depth,
         "views": views,
@@ -94,3 +95,10 @@ def train(
         )
     typer.echo("\n".join(summary(result)))
     typer.echo(f"Saved {destination}. Next, run `coverset calibrate` on {held_out or 'other patients'}.")
+
+
+def _source(architecture: str, settings: Settings) -> str:
+    """A served model goes before a folder of its name, which is more likely to hold its data."""
+    if architecture not in DEIT_SIZES and architecture in model_names(settings.model_folders):
+        return str(bundle_path(settings.model_folders, architecture))
+    return DEIT_SIZES.get(architecture, architecture)

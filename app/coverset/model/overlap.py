@@ -29,7 +29,9 @@ class OverlapCheck:
             use: CopyIndex(hashes.signatures) for use, hashes in self._uses.items() if hashes.signatures is not None
         }
         # A trained model is tuned on its training images, so their signatures serve for both.
-        self._has_signatures = next(iter(self._uses), None) in self._indexes
+        self._has_signatures = next(iter(self._uses), None) in self._indexes and not (
+            trained_on and "signatures" in trained_on.gaps
+        )
 
     def problem(self, image: LabelledImage, prepared: PreparedImage) -> str | None:
         """Why the image can't calibrate or evaluate the model, if it can't."""
@@ -60,6 +62,9 @@ def overlap_notes(bundle_path: Path, has_patients: bool) -> list[str]:
     hashes, ending = TrainingHashes.load(bundle_path), "was not checked. If it did, the guarantee doesn't hold."
     if hashes is None:
         return [f"The model was imported, so whether it trained on the calibration's images {ending}"]
+    notes = []
+    if "base" in hashes.gaps:
+        notes.append(f"The model's base was imported, so whether that trained on the calibration's images {ending}")
     if not (hashes.checks_patients and has_patients):
-        return [f"Whether the model trained on other images of the calibration's patients {ending}"]
-    return []
+        notes.append(f"Whether the model trained on other images of the calibration's patients {ending}")
+    return notes

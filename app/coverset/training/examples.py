@@ -45,10 +45,10 @@ class Examples:
         digest.update(b"".join(self.digests))
         return digest.hexdigest()
 
-    def hashes(self, rows: Indices, with_patients: bool) -> TrainingHashes:
+    def hashes(self, rows: Indices, with_patients: bool, base: Path | None = None) -> TrainingHashes:
         """The copies that the scan left out need no record: they match the signatures of the images that it kept."""
         patients = (str(self.images[row].patient) for row in rows) if with_patients else None
-        return TrainingHashes.of((self.digests[row] for row in rows), patients, self.signatures[rows])
+        return TrainingHashes.of((self.digests[row] for row in rows), patients, self.signatures[rows], base)
 
 
 def choose_input_size(labelled: LabelledSet, limits: Limits) -> int:

@@ -14,12 +14,15 @@ DEIT_SIZES = {size: f"deit_{size}_patch16_224.fb_in1k" for size in ("tiny", "sma
 
 @dataclass(frozen=True)
 class Recipe:
-    """The defaults are the default preset. docs/models.md describes the presets."""
+    """The defaults are the default preset. docs/models.md describes the presets.
+
+    An input size, colour policy or tile scale left as None is that of the bundle that training starts from, if any.
+    """
 
     architectures: tuple[str, ...] = (DEIT_SIZES["tiny"],)
     input_size: int | None = None
     depth: int | None = None
-    colour: ColourPolicy = "stored"
+    colour: ColourPolicy | None = None
     tile_microns: float | None = None
     views: int = 1
     head_only: bool = False

@@ -1,7 +1,7 @@
 """From a labelled folder or archive to a bundle."""
 
 import json
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict, astuple, dataclass, replace
 from pathlib import Path
 from statistics import fmean
 
@@ -18,6 +18,7 @@ from coverset.training.checkpoints import Checkpoint, workspace
 from coverset.training.examples import Examples, Indices, choose_input_size, load_examples, write_archive
 from coverset.training.fine_tuning import FineTuning
 from coverset.training.head import fit_head
+from coverset.training.parents import inherit, parent_bundle, parent_notes
 from coverset.training.progress import Run, TrainingResult, Validation
 from coverset.training.recipe import PRESETS, Recipe
 from coverset.training.splits import Fold, split
@@ -46,7 +47,7 @@ def train(
         raise Conflict("The held-out images need a path that isn't taken. Give one with --held-out.")
     if held_out is not None and not recipe.held_out_share:
         raise InvalidInput("This recipe holds no images out. Say how many with --held-out-share, such as 0.3.")
-    largest = Preprocessing(recipe.input_size or 224, recipe.input_size or 224, colour=recipe.colour)
+    recipe, largest = inherit(recipe)
     with (
         workspace(destination, restart) as folder,
         open_labelled(
@@ -56,7 +57,7 @@ def train(
         if len(labelled.classes) < 2:
             raise InvalidInput("Every image has the same label. Give at least two classes, such as a folder for each.")
         side = recipe.input_size or choose_input_size(labelled, limits)
-        sizing = Preprocessing(side, side, colour=recipe.colour)
+        sizing = replace(largest, height=side, width=side)
         # Building them all now finds a mistyped name before hours are spent on the others.
         configs = {name: build_network(name, labelled.classes, sizing, recipe)[1] for name in recipe.architectures}
         examples = load_examples(labelled, sizing, limits, folder, on_progress)
@@ -66,17 +67,20 @@ def train(
         runs = [contest.run(name, number, fold) for name in configs for number, fold in enumerate(folds)]
         chosen = _first_fold_of_best(runs)
         sizes = (len(folds[0].training), len(folds[0].validation), len(spare))
-        result = TrainingResult(
-            configs[chosen.architecture], chosen, tuple(runs), sizes, _notes(labelled, examples, folds, spare)
-        )
+        parent = parent_bundle(chosen.architecture)
+        inherited = parent_notes(parent, examples, np.union1d(folds[0].validation, spare).astype(np.intp))
+        notes = (*_notes(labelled, examples, folds, spare), *inherited)
+        result = TrainingResult(configs[chosen.architecture], chosen, tuple(runs), sizes, notes)
         if held_out is not None:
             write_archive(held_out, examples, spare)
         used = np.setdiff1d(np.arange(len(examples.images)), spare)
+        hashes = examples.hashes(used, hash_patients and labelled.has_patients, parent)
         save_bundle(
             destination,
             result.config,
             contest.checkpoint(chosen.architecture, 0).load()[0]["model"],
-            hashes=examples.hashes(used, hash_patients and labelled.has_patients),
+            # A model that is to leave the lab must not carry its parent's patients either.
+            hashes=hashes if hash_patients else replace(hashes, patients=None),
             card=model_card(destination.name, result, recipe),
             half=True,
         )
