@@ -2,12 +2,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import timm
 import torch
 
 from coverset.errors import DamagedBundle
 from coverset.images import Preprocessing, draw, prepare_decoded
-from coverset.inference.cpu.onnx_engine import OnnxEngine
+from coverset.inference.cpu.graph import Graph
+from coverset.inference.cpu.onnx_engine import OnnxEngine, open_session
 from coverset.inference.cpu.planning import measure_ranges, token_schedules
 from coverset.inference.cpu.vit import read_vit
 from coverset.inference.cuda_engine import CudaEngine, half_network
@@ -15,10 +15,13 @@ from coverset.inference.engine_choice import Engines
 from coverset.inference.engines import engine_loaders
 from coverset.inference.runner import BatchedEngine
 from coverset.inference.torch_engine import TorchEngine
+from coverset.model.architecture import build_from
 from coverset.model.bundle import Bundle
+from coverset.model.importing import ImportOptions, import_bundle
 from coverset.model.plan import Plan
 from coverset.model.saving import save_bundle
 from tests.support.data import CONFIG
+from tests.support.foundation import STAND_INS, timms_embeddings
 
 SMALL = {"img_size": 64, "patch_size": 8, "embed_dim": 48, "depth": 4}
 
@@ -26,7 +29,7 @@ SMALL = {"img_size": 64, "patch_size": 8, "embed_dim": 48, "depth": 4}
 def make(path, **changes):
     config = replace(CONFIG, **{"preprocessing": Preprocessing(64, 64), "model_args": SMALL} | changes)
     torch.manual_seed(0)
-    model = timm.create_model(config.architecture, num_classes=3, **config.model_args)
+    model = build_from(config)
     # Fresh weights are too nearly zero to show a mistake.
     weights = {
         name: value + 0.1 * torch.randn(value.shape) * ("running" not in name)
@@ -54,8 +57,14 @@ def outputs(engine, images):
         {"architecture": "vit_small_patch16_224", "model_args": SMALL | {"global_pool": "token"}},
         {"views": 8},
         {"views": 4, "preprocessing": Preprocessing(32, 64), "model_args": SMALL | {"img_size": [32, 64]}},
+        {"model_args": SMALL | {"reg_tokens": 2, "init_values": 0.5}},
+        {"architecture": "deit_tiny_distilled_patch16_224", "classes": (), "views": 2},
+        {
+            "preprocessing": Preprocessing(32, 64),
+            "model_args": SMALL | {"img_size": [32, 64], "dynamic_img_size": True},
+        },
     ],
-    ids=["plain", "distilled", "six heads", "eight views", "oblong"],
+    ids=["plain", "distilled", "six heads", "eight views", "oblong", "registers", "backbone", "dynamic"],
 )
 def test_the_onnx_graph_computes_what_timm_does(tmp_path, changes):
     bundle = make(tmp_path, **changes)
@@ -79,6 +88,48 @@ def test_int8_stays_close_to_fp32_with_and_without_merging(tmp_path, architectur
     assert 0 < np.abs(merged - unmerged).mean() < 0.1 * exact.std()
 
 
+def foundation(tmp_path, name):
+    stand_in = STAND_INS[name]
+    stand_in = stand_in._replace(side=2 * stand_in.side, published=stand_in.published | {"img_size": 2 * stand_in.side})
+    folder = stand_in.publish(tmp_path / "timm", model := stand_in.create())
+    import_bundle(str(folder), tmp_path / "base", ImportOptions(backbone=True, model_args=stand_in.typed))
+    return Bundle.open(tmp_path / "base"), model
+
+
+@pytest.mark.parametrize("name", STAND_INS)
+def test_foundation_models_run_without_torch(tmp_path, name):
+    bundle, model = foundation(tmp_path, name)
+    loaders, images, vit = engine_loaders(bundle, None), cells(bundle, 3), read_vit(bundle)
+    logits, embeddings = Engines(bundle).runner("onnx-fp32").batched.run(images)
+    exact, ranges = embeddings.reshape(3, -1), measure_ranges(vit, images[:2])
+
+    assert (logits.shape, embeddings.shape) == ((3, 0), (3, 3, 96))
+    assert embeddings[:, 0] == pytest.approx(timms_embeddings(model, torch.from_numpy(images)).numpy(), abs=1e-4)
+    assert exact == pytest.approx(outputs(loaders["torch-fp32"](), images), abs=1e-4)
+    for tokens in list(token_schedules(vit))[:2]:
+        fast = outputs(OnnxEngine(vit, Plan(ranges, tokens), 1), images)
+        assert 0 < np.abs(fast - exact).mean() < 0.05 * exact.std()
+
+
+@pytest.mark.parametrize("int8", [False, True])
+def test_weights_too_large_for_an_onnx_file_give_the_same_bits(tmp_path, monkeypatch, int8):
+    bundle, _ = foundation(tmp_path, "virchow2")
+    vit, image = read_vit(bundle), cells(bundle, 1)
+    plan = Plan(measure_ranges(vit, image), list(token_schedules(vit))[1]) if int8 else None
+    expected = OnnxEngine(vit, plan, 1).run(image)[1]
+
+    monkeypatch.setattr("coverset.inference.cpu.builder._MOST_BYTES_INSIDE", 0)
+    model = (graph := Graph(vit, plan)).model(graph.outputs)
+    weights = {name: array.copy() for name, array in model.weights.items()}
+    session = open_session(model._replace(weights=weights))
+    # The session must not go on reading memory that has been freed.
+    for array in weights.values():
+        array.fill(0)
+
+    assert len(model.content) < len(bundle.weights) / 20
+    assert np.array_equal(session.run(None, {"pixels": image[0]})[1], expected)
+
+
 def test_merging_copies_of_a_token_changes_nothing(tmp_path):
     bundle = make(tmp_path)
     vit, blank = read_vit(bundle), np.full((1, 64, 64, 3), 240, np.uint8)
@@ -93,7 +144,18 @@ def test_merging_copies_of_a_token_changes_nothing(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "changes", [{"architecture": "resnet10t", "model_args": {}}, {"model_args": SMALL | {"global_pool": "avg"}}]
+    "changes",
+    [
+        {"architecture": "resnet10t", "model_args": {}},
+        {"architecture": "vit_base_patch16_clip_224"},
+        {"model_args": SMALL | {"global_pool": "avg"}},
+        {"model_args": SMALL | {"qk_norm": True}},
+        {"model_args": SMALL | {"act_layer": "SiLU"}},
+        {"model_args": SMALL | {"mlp_layer": "SwiGLUPacked"}},
+        {"model_args": SMALL | {"mlp_layer": "GluMlp", "act_layer": "SiLU"}},
+        {"model_args": SMALL | {"img_size": 32, "dynamic_img_size": True}},
+        {"model_args": SMALL | {"patch_size": 14}},
+    ],
 )
 def test_other_networks_run_in_torch(tmp_path, changes):
     engines = Engines(make(tmp_path, **changes))

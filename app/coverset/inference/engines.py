@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 
-from coverset.inference.cpu.vit import is_plain_vit, read_vit
+from coverset.inference.cpu.layouts import is_plain_vit
+from coverset.inference.cpu.vit import read_vit
 from coverset.inference.engine import Engine
 from coverset.model.bundle import Bundle
 from coverset.model.plan import Plan

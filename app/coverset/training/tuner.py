@@ -9,8 +9,9 @@ from scipy.special import expit, softmax
 from coverset.conformal import calibrate
 from coverset.conformal.arrays import Indices
 from coverset.images import Pixels, parallel_map
+from coverset.inference.cpu.layouts import is_plain_vit
 from coverset.inference.cpu.planning import measure_ranges, token_schedules
-from coverset.inference.cpu.vit import is_plain_vit, read_vit
+from coverset.inference.cpu.vit import read_vit
 from coverset.inference.engine import Engine, Logits
 from coverset.inference.engines import engine_loaders, is_exact
 from coverset.model.bundle import Bundle

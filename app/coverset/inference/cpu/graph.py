@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import TensorProto
 
-from coverset.inference.cpu.builder import Builder
+from coverset.inference.cpu.builder import Builder, OnnxModel
 from coverset.inference.cpu.quantising import even_out, quantise
 from coverset.inference.cpu.vit import Affine, Block, Vit
 from coverset.model.head import tapped_blocks
@@ -41,12 +41,13 @@ class Graph:
                 tapped.append(self._mean_patch(tokens))
             tokens = self._block(index, block, tokens)
         final = self._norm(tokens.values, vit.norm)
+        flat = op("Reshape", final, [1, -1])
         self.outputs = {
-            "logits": self._exact(op("Reshape", final, [1, -1]), vit.head),
+            "logits": self._exact(flat, vit.head) if len(vit.head.bias) else op("Slice", flat, [0], [0], [1]),
             "embeddings": op("Concat", op("ReduceMean", final, [1]), *tapped, axis=1),
         }
 
-    def to_bytes(self, outputs: dict[str, str]) -> bytes:
+    def model(self, outputs: dict[str, str]) -> OnnxModel:
         rows, columns = self._vit.grid
         return self._op.model("pixels", [rows * self._vit.patch, columns * self._vit.patch, 3], outputs)
 
@@ -75,8 +76,8 @@ class Graph:
         keys, values = self._linear(normed, block.key), self._linear(normed, block.value)
         residual, asking = tokens.values, tokens.count
         if is_last:
-            # Only the prefix tokens reach the head, so nothing more is computed for the others.
-            residual, asking = self._first(residual), self._prefix
+            # Only the pooled tokens reach the head, so nothing more is computed for the others.
+            residual, asking = self._first(residual), self._vit.pooled
             queries = self._exact(self._first(normed[0]), block.query)
         else:
             queries = self._linear(normed, block.query)
@@ -90,9 +91,16 @@ class Graph:
         if plan and not is_last and self._prefix + plan.tokens[index] < tokens.count:
             result = self._merge(result, queries, keys, self._prefix + plan.tokens[index])
         wide = linear(self._input(f"{index}.widen", self._norm(result.values, block.norm2)), block.widen)
-        activated = self._input(f"{index}.narrow", op("FastGelu" if plan else "Gelu", wide))
+        activated = self._input(f"{index}.narrow", self._activate(wide))
         narrow = linear(activated, block.narrow, plan.ranges[f"{index}.narrow"] if plan else None)
         return _Tokens(op("Add", result.values, narrow), result.count, result.sizes)
+
+    def _activate(self, wide: str) -> str:
+        op = self._op
+        if not self._vit.gated:
+            return op("FastGelu" if self._plan else "Gelu", wide)
+        gate, values = op.several(2, "Split", wide, axis=-1, num_outputs=2)
+        return op("Mul", op("Mul", gate, op("Sigmoid", gate)), values)
 
     def _attend(self, queries: str, keys: str, values: str, tokens: _Tokens, asking: int) -> str:
         op, bias = self._op, []
@@ -111,7 +119,7 @@ class Graph:
         if tokens.sizes:
             scores = op("Add", scores, self._log_sizes(tokens.sizes))
         attention = op("ReduceSum", op("Softmax", scores), [0], keepdims=0)
-        always = np.where(np.arange(tokens.count) < self._prefix, 1e3 - 100 * np.arange(tokens.count), 0)
+        always = 100 * np.maximum(self._prefix - np.arange(tokens.count), 0)
         _, kept = op.several(2, "TopK", op("Add", attention, always.astype(np.float32)), [keep])
 
         summed = op("MatMul", flat_keys, np.tile(np.eye(head_width, dtype=np.float32), (vit.heads, 1)))
@@ -136,7 +144,7 @@ class Graph:
         return self._op("Reshape", self._op("Log", sizes), [-1])
 
     def _first(self, values: str) -> str:
-        return self._op("Slice", values, [0], [self._prefix], [1])
+        return self._op("Slice", values, [0], [self._vit.pooled], [1])
 
     def _norm(self, values: str, norm: Affine) -> str:
         return self._op("LayerNormalization", values, norm.weight, norm.bias, epsilon=_NORM_EPSILON)

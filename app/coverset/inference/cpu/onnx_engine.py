@@ -5,6 +5,7 @@ import onnxruntime
 
 from coverset.cores import core_count
 from coverset.images import Pixels
+from coverset.inference.cpu.builder import OnnxModel
 from coverset.inference.cpu.graph import Graph
 from coverset.inference.cpu.vit import Vit
 from coverset.inference.engine import Floats, Logits
@@ -20,7 +21,7 @@ class OnnxEngine:
 
     def __init__(self, vit: Vit, plan: Plan | None, views: int) -> None:
         graph = Graph(vit, plan)
-        self._session = open_session(graph.to_bytes(graph.outputs))
+        self._session = open_session(graph.model(graph.outputs))
         self._views = VIEWS[:views]
         self.streams = core_count()
 
@@ -33,12 +34,16 @@ class OnnxEngine:
         return logits, embeddings
 
 
-def open_session(model: bytes) -> onnxruntime.InferenceSession:
+def open_session(model: OnnxModel) -> onnxruntime.InferenceSession:
     """A session that runs on its caller's thread, and may have many callers at once."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = _ERRORS_ONLY
+    # The session copies these, so they need to live only until it is made.
+    weights = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in model.weights.values()]
+    if weights:
+        options.add_external_initializers(list(model.weights), weights)
     # The fused form of an addition and a layer norm is not vectorised, and takes four times as long as the pair.
     return onnxruntime.InferenceSession(
-        model, options, providers=["CPUExecutionProvider"], disabled_optimizers=["SkipLayerNormFusion"]
+        model.content, options, providers=["CPUExecutionProvider"], disabled_optimizers=["SkipLayerNormFusion"]
     )

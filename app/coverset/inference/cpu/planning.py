@@ -18,7 +18,7 @@ _FEWEST_TOKENS = 16
 
 def measure_ranges(vit: Vit, images: Iterable[Pixels]) -> dict[str, Range]:
     graph = Graph(vit, None)
-    session = open_session(graph.to_bytes(graph.layer_inputs))
+    session = open_session(graph.model(graph.layer_inputs))
     summaries = [
         [(values.mean(axis=(0, 1)), values.min(axis=(0, 1)), values.max(axis=(0, 1))) for values in layers]
         for layers in (session.run(None, {"pixels": image}) for image in images)

@@ -1,23 +1,13 @@
-"""The weights and shape of a plain vision transformer, and which bundles hold one."""
+"""The weights and shape of a plain vision transformer."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
 import safetensors.numpy
 
+from coverset.inference.cpu.layouts import layout_of
 from coverset.inference.engine import Floats
 from coverset.model.bundle import Bundle, ModelConfig, damaged
-
-_PLAIN = re.compile(r"(?:deit|vit)_(tiny|small|base)(_distilled)?_patch(?:8|16|32)_(?:224|384)")
-_HEADS = {"tiny": 3, "small": 6, "base": 12}
-# Any other argument may change what timm computes.
-_KNOWN_ARGUMENTS = {"img_size", "patch_size", "embed_dim", "depth", "num_heads"}
-
-
-def is_plain_vit(config: ModelConfig) -> bool:
-    arguments = {name for name, value in config.model_args.items() if (name, value) != ("global_pool", "token")}
-    return bool(_PLAIN.fullmatch(config.architecture)) and arguments <= _KNOWN_ARGUMENTS
 
 
 @dataclass(frozen=True)
@@ -42,11 +32,17 @@ class Block:
 
 @dataclass(frozen=True)
 class Vit:
-    """`patches` reads raw pixels. `head` reads the prefix tokens (class, and distillation if any) end to end."""
+    """`patches` reads raw pixels. The `prefix` is the class token, and any distillation token or registers.
+
+    `head` reads the first `pooled` of them end to end, and has no rows in a backbone. In a `gated` block, the first
+    half of what `widen` gives is the gate of the second.
+    """
 
     grid: tuple[int, int]
     patch: int
     heads: int
+    gated: bool
+    pooled: int
     prefix: Floats
     positions: Floats
     patches: Affine
@@ -61,7 +57,8 @@ class Vit:
 
 def read_vit(bundle: Bundle) -> Vit:
     try:
-        tensors = {name: value.astype(np.float32) for name, value in safetensors.numpy.load(bundle.weights).items()}
+        stored = safetensors.numpy.load(bundle.weights)
+        tensors = {name: value.astype(np.float32, copy=False) for name, value in stored.items()}
         vit = _take(tensors, bundle.config)
         if (
             tensors
@@ -78,18 +75,27 @@ def _take(tensors: dict[str, Floats], config: ModelConfig) -> Vit:
     def affine(name: str) -> Affine:
         return Affine(tensors.pop(f"{name}.weight"), tensors.pop(f"{name}.bias"))
 
+    def scaled(name: str, layer_scale: str) -> Affine:
+        """LayerScale multiplies a layer's outputs, so it folds into the layer."""
+        layer, scale = affine(name), tensors.pop(f"{layer_scale}.gamma", None)
+        return layer if scale is None else Affine(layer.weight * scale[:, None], layer.bias * scale)
+
     def block(name: str) -> Block:
         joint = affine(f"{name}.attn.qkv")
         query, key, value = map(Affine, np.split(joint.weight, 3), np.split(joint.bias, 3))
-        norm1, *rest = (affine(f"{name}.{part}") for part in ("norm1", "attn.proj", "norm2", "mlp.fc1", "mlp.fc2"))
-        return Block(norm1, query, key, value, *rest)
+        norm1, norm2, widen = (affine(f"{name}.{part}") for part in ("norm1", "norm2", "mlp.fc1"))
+        projection, narrow = scaled(f"{name}.attn.proj", f"{name}.ls1"), scaled(f"{name}.mlp.fc2", f"{name}.ls2")
+        return Block(norm1, query, key, value, projection, norm2, widen, narrow)
 
-    match = _PLAIN.fullmatch(config.architecture)
-    assert match is not None
-    size, distilled = match.groups()
-    prefix = np.concatenate([tensors.pop(name)[0] for name in ["cls_token", "dist_token"][: 2 if distilled else 1]])
-    heads = [affine(name) for name in ["head", "head_dist"][: len(prefix)]]
-    positions = tensors.pop("pos_embed")[0]
+    layout = layout_of(config)
+    assert layout is not None
+    pooled = 2 if layout.distilled else 1
+    names = ["cls_token", "dist_token"][:pooled] + ["reg_token"] * ("reg_token" in tensors)
+    prefix, positions = np.concatenate([tensors.pop(name)[0] for name in names]), tensors.pop("pos_embed")[0]
+    if layout.places_prefix:
+        prefix, positions = prefix + positions[: len(prefix)], positions[len(prefix) :]
+    no_head = Affine(np.zeros((0, prefix.shape[1]), np.float32), np.zeros(0, np.float32))
+    heads = [affine(name) if config.network_classes else no_head for name in ["head", "head_dist"][:pooled]]
     convolution = affine("patch_embed.proj")
     patch = convolution.weight.shape[-1]
     # Normalising the pixels is linear, so it folds into the first layer.
@@ -97,14 +103,16 @@ def _take(tensors: dict[str, Floats], config: ModelConfig) -> Vit:
     return Vit(
         grid=(config.preprocessing.height // patch, config.preprocessing.width // patch),
         patch=patch,
-        heads=config.model_args.get("num_heads", _HEADS[size]),
-        prefix=prefix + positions[: len(prefix)],
-        positions=positions[len(prefix) :],
+        heads=layout.heads,
+        gated=layout.gated,
+        pooled=pooled,
+        prefix=prefix,
+        positions=positions,
         patches=Affine(
             (by_pixel.reshape(len(by_pixel), -1) / 255).astype(np.float32),
             (convolution.bias - (by_pixel * config.mean).sum(axis=(1, 2, 3))).astype(np.float32),
         ),
-        blocks=tuple(block(f"blocks.{index}") for index in range(config.model_args.get("depth", 12))),
+        blocks=tuple(block(f"blocks.{index}") for index in range(layout.depth)),
         norm=affine("norm"),
         head=Affine(
             np.concatenate([head.weight for head in heads], axis=1) / np.float32(len(heads)),
