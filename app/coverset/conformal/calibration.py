@@ -38,7 +38,14 @@ class Calibration:
         method: Method = "classwise",
         exclude_hardest: int = 0,
         guaranteed_classes: Sequence[int] | None = None,
+        ignored: int = 0,
     ) -> None:
+        if not 0 <= ignored <= classes - 2:
+            raise InvalidInput("At least two classes must be left that are not ignored.")
+        self._columns, classes = classes, classes - ignored
+        if ignored:
+            kept = labels < classes
+            scores, labels, patients = scores[kept], labels[kept], None if patients is None else patients[kept]
         candidates = ccaps_candidates(classes, method, guaranteed_classes, exclude_hardest)
         self.method, self.score, self.classes = method, scorer.name, classes
         self._scorer = scorer
@@ -54,8 +61,8 @@ class Calibration:
 
     def rule(self, coverage: Coverage = 0.95, confidence: float | None = None) -> Rule:
         """The thresholds for one coverage, or one a class; with `confidence`, those that reach it that surely."""
-        delta = as_delta(confidence)
-        return Rule(self._scorer, self._rankings, self.thresholding, as_alphas(coverage, self.classes), delta)
+        delta, alphas = as_delta(confidence), as_alphas(coverage, self.classes)
+        return Rule(self._scorer, self._rankings, self.thresholding, alphas, delta, self._columns - self.classes)
 
     def predict_sets(
         self,
@@ -67,12 +74,13 @@ class Calibration:
         u: ArrayLike | None = None,
     ) -> Flags:
         """Whether each class is in each row's textbook set. `Rule.predict` also adds the likeliest class."""
-        rule, log_p = self.rule(coverage, confidence), log_softmax(as_logits(logits, self.classes))
-        return rule.admit(self._scorer.every_label(log_p, u), log_p, allow_empty=allow_empty, add_likeliest=False)[0]
+        rule, log_p = self.rule(coverage, confidence), log_softmax(as_logits(logits, self._columns))
+        scores = self._scorer.every_label(log_p, u)[:, : self.classes]
+        return rule.admit(scores, log_p, allow_empty=allow_empty, add_likeliest=False)[0]
 
     def p_values(self, logits: ArrayLike, *, u: ArrayLike | None = None) -> Floats:
         """For each row and class, the value that must exceed 1 - coverage for the class to be in the set."""
-        scores = self._scorer.every_label(log_softmax(as_logits(logits, self.classes)), u)
+        scores = self._scorer.every_label(log_softmax(as_logits(logits, self._columns)), u)[:, : self.classes]
         # Only the ratios between the classes' alphas matter to p-values, and here all are equal.
         return self.thresholding.p_values([Fraction(1)] * self.classes)(scores)
 
@@ -107,13 +115,16 @@ def calibrate(
     guaranteed_classes: Sequence[int] | None = None,
     seed: int | None = None,
     u: ArrayLike | None = None,
+    ignored: int = 0,
 ) -> Calibration:
     """Calibrate on the logits of images that the model has never seen.
 
     `labels` and `guaranteed_classes` are column indices. Without `patients`, each image is its own patient.
     `aps`, `raps` and `saps` take one uniform for each row: `u`, or else one drawn from `seed` and the row's logits.
+    The last `ignored` columns keep their probability but are in no set, and their rows set no threshold.
     """
     array, columns, codes = as_labelled(logits, labels, patients)
     scorer = Scorer(score, seed)
     scores = scorer.true_label(array, columns, u)
-    return Calibration(scorer, scores, columns, codes, array.shape[1], method, exclude_hardest, guaranteed_classes)
+    classes = array.shape[1]
+    return Calibration(scorer, scores, columns, codes, classes, method, exclude_hardest, guaranteed_classes, ignored)

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from coverset.conformal.arrays import Coverage, Flags, Floats, Indices, as_alphas, as_delta, as_labelled
 from coverset.conformal.bounds import allowed_misses
 from coverset.conformal.calibration import Calibration
-from coverset.conformal.decisions import DECISIONS, Decision, decide, likeliest_to_add
+from coverset.conformal.decisions import DECISIONS, Decision, decide, likeliest_is_ignored, likeliest_to_add
 from coverset.conformal.methods import Method
 from coverset.conformal.ranking import widen_ties
 from coverset.conformal.scores import Score, Scorer, log_softmax
@@ -48,31 +48,34 @@ def leave_one_out(
     allow_empty: bool = True,
     u: ArrayLike | None = None,
     seed: int | None = None,
+    ignored: int = 0,
 ) -> LeftOutSets:
     """What `Rule.predict` would answer for each calibration image, had its patient set no threshold.
 
     A threshold that rests on that patient alone is dropped, and what it would have turned away is forced in.
     """
     array, columns, codes = as_labelled(logits, labels, patients)
-    rows, classes = array.shape
+    rows, width = array.shape
     scorer, log_p = Scorer(score, seed), log_softmax(array)
     scores = scorer.every_label(log_p, u)
     own = scores[np.arange(rows), columns]
-    whole = Calibration(scorer, own, columns, codes, classes, method, exclude_hardest, guaranteed_classes)
+    whole = Calibration(scorer, own, columns, codes, width, method, exclude_hardest, guaranteed_classes, ignored)
+    classes = whole.classes
     alphas, delta = as_alphas(coverage, classes), as_delta(confidence)
     own, owners = widen_ties(own), np.arange(rows) if codes is None else codes
 
     @cache
     def thresholds_of(column: int | None, alpha: Fraction) -> Floats:
-        ranked = slice(None) if column is None else columns == column
+        ranked = columns < classes if column is None else columns == column
         return _thresholds_without(own[ranked], owners[ranked], int(owners.max(initial=-1)) + 1, alpha, delta)
 
     thresholds = whole.thresholding.share_out(thresholds_of, alphas)[owners]
     forced = np.isnan(thresholds)
-    admitted = forced | (scores <= thresholds)
+    admitted = forced | (scores[:, :classes] <= thresholds)
     added = likeliest_to_add(admitted, log_p, allow_empty=allow_empty)
     in_set = admitted | added
-    indices = decide(in_set, forced | added | whole.rule(coverage, confidence).never_a_finding)
+    by_force = forced | added | whole.rule(coverage, confidence).never_a_finding
+    indices = decide(in_set, by_force, likeliest_is_ignored(log_p, classes))
     return LeftOutSets(in_set, forced, added, [DECISIONS[index] for index in indices.tolist()])
 
 

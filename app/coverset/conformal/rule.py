@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from coverset.conformal.arrays import Flags, Floats, as_logits
 from coverset.conformal.bounds import coverage_lower_bound
-from coverset.conformal.decisions import DECISIONS, Decision, decide, likeliest_to_add
+from coverset.conformal.decisions import DECISIONS, Decision, decide, likeliest_is_ignored, likeliest_to_add
 from coverset.conformal.methods import Cutoff, Thresholding
 from coverset.conformal.ranking import Ranking
 from coverset.conformal.scores import Scorer, log_softmax
@@ -51,6 +51,7 @@ class Sets:
     """In the set only because it is the likeliest class."""
     p_values: Floats
     probabilities: Floats
+    """It alone also has the ignored columns."""
     decisions: list[Decision]
 
 
@@ -64,9 +65,10 @@ class Rule:
         thresholding: Thresholding,
         alphas: Sequence[Fraction],
         delta: Fraction | None,
+        ignored: int = 0,
     ) -> None:
         self._scorer, self._rankings, self._thresholding = scorer, rankings, thresholding
-        self._alphas, self._delta = alphas, delta
+        self._alphas, self._delta, self._ignored = alphas, delta, ignored
         self._cutoffs = thresholding.cutoffs(alphas, delta)
         self._thresholds = np.array([np.inf if cut.threshold is None else cut.threshold for cut in self._cutoffs])
         self.always_included: Flags = np.array([cutoff.threshold is None for cutoff in self._cutoffs])
@@ -93,8 +95,9 @@ class Rule:
 
     def predict(self, logits: ArrayLike, *, u: ArrayLike | None = None, allow_empty: bool = True) -> Sets:
         """The set of each row, with the reasons for it. `u` holds one uniform for each row."""
-        log_p = log_softmax(as_logits(logits, len(self._alphas)))
-        scores = self._scorer.every_label(log_p, u)
+        classes = len(self._alphas)
+        log_p = log_softmax(as_logits(logits, classes + self._ignored))
+        scores = self._scorer.every_label(log_p, u)[:, :classes]
         in_set, added = self.admit(scores, log_p, allow_empty=allow_empty)
         forced = in_set & self.always_included
         p_values = self._p_values(scores)
@@ -102,7 +105,8 @@ class Rule:
             # The exact ranks decide. A p-value that rounding left on the wrong side of alpha moves by that rounding.
             at_most, above = self._alpha_edges
             p_values = np.where(in_set & ~added, np.maximum(p_values, above), np.minimum(p_values, at_most))
-        decisions = [DECISIONS[index] for index in decide(in_set, added | self.never_a_finding).tolist()]
+        indices = decide(in_set, added | self.never_a_finding, likeliest_is_ignored(log_p, classes))
+        decisions = [DECISIONS[index] for index in indices.tolist()]
         return Sets(in_set, forced, added, p_values, np.exp(log_p), decisions)
 
     def admit(
