@@ -5,8 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from coverset.calibration.advice import HOW_TO_ADAPT
+from coverset.calibration.class_map import ClassMap
 from coverset.conformal.arrays import Floats, Indices
-from coverset.schemas.calibrations import CalibrationSummary, StoredCalibration
+from coverset.schemas.calibrations import CalibrationSummary, ClassThreshold, Guarantee, StoredCalibration
 
 _FEWEST_SINGLE = 0.02
 _FEWEST_TO_SHOW_A_SWAP = 3
@@ -30,8 +32,11 @@ def decide(
 
 
 def misfits(summary: CalibrationSummary, logits: Floats, labels: Indices) -> list[str]:
-    """Signs that the labels are wrong, or that the model can't read these images."""
-    present = np.unique(labels)
+    """Signs that the labels are wrong, or that the model can't read these images. It judges merged classes whole."""
+    class_map = ClassMap.stored(summary)
+    logits, labels = class_map.logits(logits), class_map.true_columns(labels)
+    if not len(present := np.unique(labels[labels < len(class_map.labels)])):
+        return []
     confusion = np.stack(
         [np.bincount(logits[labels == each].argmax(axis=1), minlength=logits.shape[1]) for each in present]
     )
@@ -50,9 +55,10 @@ def misfits(summary: CalibrationSummary, logits: Floats, labels: Indices) -> lis
     chance = 1 / max(len(present), 2)
     luck = 2 * np.sqrt(chance * (1 - chance) * (1 / np.array(patients)).sum()) / len(present)
     if shares.diagonal().mean() < chance + min(luck, (1 - chance) / 2):
+        remedy = "add more, or adapt another base model" if summary.cross_fitted else f"adapt it ({HOW_TO_ADAPT})"
         return [
             f"The model is {summary.accuracy:.1%} accurate on these images and, class by class, no better than chance. "
-            "Check the labels. If they are right, this model doesn't fit your images: train one on them."
+            f"Check the labels. If they are right, this model doesn't fit your images: {remedy}."
         ]
     return []
 
@@ -75,13 +81,30 @@ def _weakenings(active: CalibrationSummary, new: CalibrationSummary) -> Iterator
     if active.confidence and (new.confidence or 0) < active.confidence:
         lower = f"{100 * new.confidence:g}%" if new.confidence else "none"
         yield f"The confidence would fall from {100 * active.confidence:g}% to {lower}."
-    for before, after in zip(active.classes, new.classes, strict=True):
-        was, now = before.guarantee, after.guarantee
-        if now.coverage < was.coverage:
-            yield f"The coverage of {after.label} would fall from {100 * was.coverage:g}% to {100 * now.coverage:g}%."
-        if now.always_included and not was.always_included:
-            yield f"{after.label} would be in every set."
-        if was.guaranteed and not now.guaranteed:
-            yield f"{after.label} would lose its guarantee."
-        elif was.guaranteed and now.approximate and not was.approximate and not by_image:
-            yield f"The guarantee for {after.label} would become approximate."
+    for before in active.classes:
+        was, held = before.guarantee, _model_classes(before)
+        # A class that was in every set was promised nothing that a lab would miss.
+        was_promised = was.guaranteed and not was.always_included
+        if was_promised and (ignored := [name for name in new.ignored if name in held]):
+            yield f"{', '.join(ignored)} would be ignored, so {before.label} would lose its guarantee."
+        for after in (each for each in new.classes if _model_classes(each) & held):
+            if _model_classes(after) <= held:
+                yield from _weaker_guarantee(after.label, was, after.guarantee, by_image)
+            elif was_promised:
+                yield f"{before.label} would be merged with others into {after.label}, and lose its own guarantee."
+
+
+def _model_classes(each: ClassThreshold) -> set[str]:
+    """A merged class is known by its members' names, since two calibrations may use its own differently."""
+    return set(each.members or [each.label])
+
+
+def _weaker_guarantee(label: str, was: Guarantee, now: Guarantee, by_image: bool) -> Iterator[str]:
+    if now.coverage < was.coverage:
+        yield f"The coverage of {label} would fall from {100 * was.coverage:g}% to {100 * now.coverage:g}%."
+    if now.always_included and not was.always_included:
+        yield f"{label} would be in every set."
+    if was.guaranteed and not now.guaranteed:
+        yield f"{label} would lose its guarantee."
+    elif was.guaranteed and now.approximate and not was.approximate and not by_image:
+        yield f"The guarantee for {label} would become approximate."

@@ -6,16 +6,19 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from coverset import conformal
 from coverset.calibration import thresholds
+from coverset.calibration.choices import Choices
 from coverset.calibration.data import CalibrationData, uniform
 from coverset.calibration.scope_check import ScopeCheck
 from coverset.conformal.arrays import Floats
+from coverset.conformal.drift import AuditTest
 from coverset.inference.runner import ImageOutputs
 from coverset.model.scope import Scope
 from coverset.schemas.calibrations import StoredCalibration
-from coverset.schemas.options import PredictionOptions, coverage_by_class
+from coverset.schemas.options import PredictionOptions
 from coverset.schemas.predictions import Alarm, CalibrationUsed, ClassAnswer, Prediction
 from coverset.schemas.wording import UNLIKE
 
@@ -35,12 +38,21 @@ class FittedCalibration:
         self.id, self.summary, self.salt = stored.id, stored, data.salt
         self.scope_check = check = ScopeCheck(data, data.outputs[engine], scope)
         self.notes = [*data.overlap_notes, *check.notes]
-        self.labels = [each.label for each in stored.classes]
-        self.ranked = thresholds.rank(data, engine, self.labels, stored)
+        self._data, self._engine, self._choices = data, engine, Choices.stored(stored)
+        self.class_map, self.ranked = self._choices.class_map, self._choices.rank(data, engine)
         # Observations of strangeness are comparable only within one calibration and one way of measuring it.
         self.series = f"{stored.id}:{check.measure}"
         self.run_test = check.run_test()
         self.rule = lru_cache(64)(partial(DecisionRule, self))
+
+    def audit_test(self, label: str) -> AuditTest:
+        (logits, labels), patients = self._choices.outputs(self._data, self._engine), self._data.patients
+        rows = np.flatnonzero(labels == (index := self.class_map.labels.index(label)))
+        if patients is not None:
+            # Rows are in the order of their hashes, so a patient's first is a random one.
+            rows = rows[np.unique(patients[rows], return_index=True)[1]]
+        chances = softmax(logits[rows].astype(np.float64), axis=1)[:, index]
+        return AuditTest(chances.tolist(), len(self.class_map.labels), seed=self.salt + label)
 
 
 class DecisionRule:
@@ -48,10 +60,11 @@ class DecisionRule:
 
     def __init__(self, fitted: FittedCalibration, options: PredictionOptions, alarms: tuple[Alarm, ...] = ()) -> None:
         summary, confidence = fitted.summary, options.confidence or fitted.summary.confidence
-        coverage = coverage_by_class(options.coverage, fitted.labels, summary.coverages)
+        self.class_map = fitted.class_map
+        coverage = self.class_map.coverage(options.coverage, summary.coverages)
         self._rule, self._fitted = fitted.ranked.rule(coverage, confidence), fitted
         self._allow_empty = summary.allow_empty if options.allow_empty is None else options.allow_empty
-        classes = thresholds.describe(self._rule, fitted.labels, approximate=summary.is_approximate)
+        classes = thresholds.describe(self._rule, self.class_map, approximate=summary.is_approximate)
         self.classes = thresholds.without_guarantee(classes) if alarms else classes
         self.calibration = CalibrationUsed.model_validate(dict(summary) | {"confidence": confidence})
         self.alarms, self.series, self.run_test = list(alarms), fitted.series, fitted.run_test
@@ -60,7 +73,7 @@ class DecisionRule:
 
     def decide(self, outputs: ImageOutputs) -> Decisions:
         u, check = [uniform(self._fitted.salt, digest) for digest in outputs.digests], self._fitted.scope_check
-        sets = self._rule.predict(outputs.logits, u=u, allow_empty=self._allow_empty)
+        sets = self._rule.predict(self.class_map.logits(outputs.logits), u=u, allow_empty=self._allow_empty)
         distances = check.distances(outputs.embeddings, outputs.appearances)
         strangeness, is_single = check.strangeness(outputs.logits, distances), np.equal(sets.decisions, "single")
         if (flags := check.out_of_scope(distances) | (is_single & (strangeness > check.single_limit))).any():
@@ -69,8 +82,9 @@ class DecisionRule:
 
     def predictions(self, model: str, decisions: Decisions, ids: Iterable[str]) -> Iterator[Prediction]:
         sets = decisions.sets
-        columns = (values.tolist() for values in (sets.in_set, sets.added, sets.probabilities, sets.p_values))
-        for id, decision, scope_p_value, *row in zip(
+        answered, of_ignored = np.hsplit(sets.probabilities, [len(self.classes)])
+        columns = (values.tolist() for values in (of_ignored, sets.in_set, sets.added, answered, sets.p_values))
+        for id, decision, scope_p_value, ignored, *row in zip(
             ids, sets.decisions, decisions.scope_p_values, *columns, strict=True
         ):
             classes = [
@@ -87,6 +101,7 @@ class DecisionRule:
                 scope_p_value=scope_p_value,
                 alarms=self.alarms,
                 notes=self.notes,
+                ignored_probabilities=dict(zip(self.class_map.ignored, ignored, strict=True)),
             )
             yield out_of_scope(prediction, UNLIKE) if decision == "out_of_scope" else prediction
 

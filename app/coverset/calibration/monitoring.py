@@ -20,7 +20,7 @@ _MOST_POINTS = 200
 
 
 class ReviewedImage(NamedTuple):
-    """`label` is the final diagnosis, and `unit` stands for the patient."""
+    """`label` is the class that the final diagnosis counts for, if any, and `unit` stands for the patient."""
 
     label: str | None
     audited: bool
@@ -54,8 +54,8 @@ class TracedTest(Generic[Test]):
 
 
 def audit_test(calibration: FittedCalibration, label: str, reviewed: Sequence[ReviewedImage]) -> TracedTest[AuditTest]:
-    index = [each.label for each in calibration.summary.classes].index(label)
-    traced = TracedTest(calibration.scope_check.audit_test(index, seed=calibration.salt + label))
+    index = calibration.class_map.labels.index(label)
+    traced = TracedTest(calibration.audit_test(label))
     promised = calibration.summary.classes[index].guarantee.guaranteed
     for unit, answers in _by_patient(label, [each for each in reviewed if each.audited]).items():
         if unit:
@@ -114,6 +114,6 @@ def warnings(classes: list[ClassMonitoring], others: OtherDiagnoses) -> Iterator
     if others.single:
         answers = ", ".join(f"{count} as {label}" for label, count in others.single.items())
         yield (
-            f"Of {others.reviewed} image(s) whose final diagnosis is none of the model's classes, some got a single "
-            f"answer, which was wrong: {answers}. The model can't recognise a diagnosis that it lacks."
+            f"Of {others.reviewed} image(s) whose final diagnosis is none of the model's classes, or is ignored, some "
+            f"got a single answer, which was wrong: {answers}. No set can hold such a diagnosis."
         )

@@ -1,11 +1,10 @@
 """How strange an image is to a calibration: whether it is out of scope, and what the alarms see of it."""
 
 import numpy as np
-from scipy.special import softmax
 
 from coverset.calibration.data import CalibrationData, EngineOutputs
 from coverset.conformal.arrays import Flags, Floats
-from coverset.conformal.drift import AuditTest, ImageDriftTest
+from coverset.conformal.drift import ImageDriftTest
 from coverset.conformal.outliers import OutlierTest, pooled_limit
 from coverset.conformal.runs import RunTest
 from coverset.model.scope import Scope
@@ -14,7 +13,10 @@ _BLIND = "This calibration can't flag images that are unlike its own. Calibrate 
 
 
 class ScopeCheck:
-    """`bundle_scope` is for calibrations of format 1, which were measured against their bundle's summary."""
+    """It goes by the model's classes, whether or not they are merged or ignored.
+
+    `bundle_scope` is for calibrations of format 1, which were measured against their bundle's summary.
+    """
 
     def __init__(self, data: CalibrationData, outputs: EngineOutputs, bundle_scope: Scope | None) -> None:
         self._data, self._outputs = data, outputs
@@ -58,14 +60,6 @@ class ScopeCheck:
 
     def image_drift_test(self) -> ImageDriftTest:
         return ImageDriftTest(self._own_strangeness(), self._data.labels, self._data.patients)
-
-    def audit_test(self, label: int, seed: str) -> AuditTest:
-        rows, patients = np.flatnonzero(self._data.labels == label), self._data.patients
-        if patients is not None:
-            # Rows are in the order of their hashes, so a patient's first is a random one.
-            rows = rows[np.unique(patients[rows], return_index=True)[1]]
-        chances = softmax(self._outputs.images.astype(np.float64), axis=1)
-        return AuditTest(chances[rows, label].tolist(), chances.shape[1], seed)
 
     def _own_strangeness(self) -> Floats:
         return self.strangeness(self._outputs.images, self._outputs.distances).astype(np.float64)

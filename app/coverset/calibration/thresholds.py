@@ -1,16 +1,19 @@
 """Turns a calibration's outputs into thresholds, and says in words what they promise."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
+
+import numpy as np
 
 from coverset import conformal
+from coverset.calibration.advice import advise
+from coverset.calibration.choices import Choices
+from coverset.calibration.class_map import ClassMap
 from coverset.calibration.data import CalibrationData
-from coverset.conformal.arrays import as_alphas, as_delta
-from coverset.conformal.calibration import ccaps_candidates
 from coverset.schemas.calibrations import CalibrationSummary, ClassThreshold, Guarantee, Source
-from coverset.schemas.options import DEFAULT_COVERAGE, CalibrationOptions, class_index, coverage_by_class
+from coverset.schemas.options import CalibrationOptions
+from coverset.schemas.wording import listed
 
-Choices = CalibrationOptions | CalibrationSummary
 Described = TypeVar("Described", bound=ClassThreshold)
 
 CROSS_FITTED = (
@@ -20,36 +23,19 @@ CROSS_FITTED = (
 )
 
 
-def rank(data: CalibrationData, engine: str, classes: Sequence[str], choices: Choices) -> conformal.Calibration:
-    logits = data.outputs[engine].images
-    return conformal.calibrate(logits, data.labels, data.patients, u=data.uniforms, **method_choices(choices, classes))
-
-
-def method_choices(choices: Choices, classes: Sequence[str]) -> dict[str, Any]:
-    """As `conformal` takes them."""
-    counted = [class_index(name, classes) for name in choices.guaranteed_classes] or None
-    return choices.model_dump(include={"method", "score", "exclude_hardest"}) | {"guaranteed_classes": counted}
-
-
 def check_options(options: CalibrationOptions, classes: Sequence[str]) -> None:
     """Raise now what would fail only after the images have been run."""
-    counted = method_choices(options, classes)["guaranteed_classes"]
-    ccaps_candidates(len(classes), options.method, counted, options.exclude_hardest)
-    as_alphas(asked_coverage(options, classes), len(classes))
-    as_delta(options.confidence)
+    Choices.asked(options, classes)
 
 
-def asked_coverage(options: CalibrationOptions, classes: Sequence[str]) -> tuple[float, ...]:
-    return coverage_by_class(options.coverage, classes, [DEFAULT_COVERAGE] * len(classes))
-
-
-def describe(rule: conformal.Rule, classes: Sequence[str], *, approximate: bool) -> list[ClassThreshold]:
+def describe(rule: conformal.Rule, class_map: ClassMap, *, approximate: bool) -> list[ClassThreshold]:
     """`approximate` is the summary's `is_approximate`. A class that is in every set is covered exactly even so."""
     described = []
-    for label, each in zip(classes, rule.guarantees, strict=True):
+    for label, each in zip(class_map.labels, rule.guarantees, strict=True):
         guarantee = Guarantee.model_validate(each, from_attributes=True)
         guarantee.approximate |= approximate and each.guaranteed and not each.always_included
-        described.append(ClassThreshold(label=label, threshold=each.threshold, guarantee=guarantee))
+        members = class_map.merged.get(label, [])
+        described.append(ClassThreshold(label=label, threshold=each.threshold, guarantee=guarantee, members=members))
     return described
 
 
@@ -62,11 +48,15 @@ def without_guarantee(classes: Sequence[Described]) -> list[Described]:
 def summarise(
     data: CalibrationData, engine: str, classes: Sequence[str], options: CalibrationOptions, source: Source
 ) -> CalibrationSummary:
-    logits, choices = data.outputs[engine].images, method_choices(options, classes)
+    """`classes` are the model's, as are the labels and logits in `data`."""
+    choices = Choices.asked(options, classes)
+    class_map, (logits, labels) = choices.class_map, choices.outputs(data, engine)
     summary = CalibrationSummary(
         **options.model_dump(include={"method", "score", "confidence", "exclude_hardest", "allow_empty"}),
         unit="image" if data.patients is None else "patient",
-        guaranteed_classes=[classes[index] for index in choices["guaranteed_classes"] or []],
+        guaranteed_classes=choices.guaranteed_classes,
+        ignored=class_map.ignored,
+        model_classes=class_map.classes if class_map.merged or class_map.ignored else [],
         images=len(data.labels),
         patients=data.patient_count,
         duplicates=data.duplicates,
@@ -75,15 +65,19 @@ def summarise(
         classes=[],
         notes=[],
     )
-    coverage = asked_coverage(options, classes)
-    rule = rank(data, engine, classes, options).rule(coverage, options.confidence)
-    summary.classes = describe(rule, classes, approximate=summary.is_approximate)
+    rule = choices.rank(data, engine).rule(choices.coverage, options.confidence)
+    summary.classes = describe(rule, class_map, approximate=summary.is_approximate)
     summary.notes = [*caveats(summary.classes, summary, source), *data.overlap_notes, *data.notes]
-    expected = conformal.leave_one_out(
-        logits, data.labels, data.patients, coverage=coverage, confidence=options.confidence, u=data.uniforms, **choices
-    )
-    summary.accuracy = float((logits.argmax(axis=1) == data.labels).mean())
-    summary.expected_single = expected.decisions.count("single") / summary.images
+    expected = choices.leave_one_out(data, engine)
+    is_single, is_ignored = np.equal(expected.decisions, "single"), labels >= len(class_map.labels)
+    summary.accuracy, summary.expected_single = float((logits.argmax(axis=1) == labels).mean()), float(is_single.mean())
+    if is_ignored.any():
+        summary.notes.append(
+            f"{is_ignored.sum():,} image(s) of ignored classes set no threshold. "
+            f"Wrong single answers among them: {is_single[is_ignored].sum():,}."
+        )
+    # Nobody can send a reference calibration's images again, so advice on them could not be taken.
+    summary.advice = advise(data, options, choices, summary, expected) if source == "uploaded" else []
     return summary
 
 
@@ -100,6 +94,12 @@ def caveats(thresholds: Sequence[ClassThreshold], summary: CalibrationSummary, s
         notes.append("Calibrated by image, which assumes that no two images come from one patient.")
     if summary.cross_fitted:
         notes.append(CROSS_FITTED)
+    for each in thresholds:
+        if each.members:
+            members = listed(each.members, "or")
+            notes.append(f"{each.label} means {members}. Its coverage is for them as a whole, not for each.")
+    if summary.ignored:
+        notes.append(f"Ignored, so never in a set, never ruled out and not guaranteed: {', '.join(summary.ignored)}.")
     if labels := [each.label for each in thresholds if not each.guarantee.guaranteed]:
         notes.append(f"This method gives no guarantee for: {', '.join(labels)}.")
     if summary.exclude_hardest:

@@ -1,11 +1,13 @@
 """`coverset calibrate`."""
 
+import shlex
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from coverset.cli.arguments import ALLOW_EMPTY, AsJson, Confidence, Coverage, ModelName
+from coverset.cli.arguments import ALLOW_EMPTY, AsJson, Confidence, Coverage, Ignore, Merge, ModelName
 from coverset.cli.output import print_table, progress_bar, say
 from coverset.conformal import Method, Score
 from coverset.errors import InvalidInput, NotFound
@@ -24,6 +26,8 @@ def calibrate(
         Literal["patient", "image"] | None, typer.Option(help="'image' assumes one image from each patient.")
     ] = None,
     coverage: Coverage = None,
+    merge: Merge = None,
+    ignore: Ignore = None,
     method: Method = "classwise",
     score: Score = "lac",
     confidence: Confidence = None,
@@ -41,6 +45,8 @@ def calibrate(
     options = CalibrationOptions(
         unit=unit,
         coverage=coverage or [],
+        merge=merge or [],
+        ignore=ignore or [],
         method=method,
         score=score,
         confidence=confidence,
@@ -50,10 +56,10 @@ def calibrate(
         activate=activate,
     )
     if reference and options != CalibrationOptions(unit=unit):
-        raise InvalidInput("A reference calibration uses the default method and coverage. Give only its unit.")
+        raise InvalidInput("A reference calibration uses the default method, coverage and classes. Give only its unit.")
     with open_service() as service, progress_bar("Calibrating") as progress:
         loaded = service.models.get(model)
-        scored = service.calibrations.score_path(loaded, data, labels, options, progress)
+        scored = service.calibrations.score_path(loaded, data, labels, options, progress, partial(say, stderr=True))
         if reference:
             service.calibrations.add_to_bundle(loaded, scored)
             stored = service.models.get(model).calibrations
@@ -90,6 +96,13 @@ def _show(calibration: "StoredCalibration") -> None:
         say(note)
     if calibration.held_back:
         say(f"That is: coverset activate {calibration.id} --model {calibration.model}")
+    if calibration.advice:
+        say("To get more single answers, best first:")
+    for number, advice in enumerate(calibration.advice, 1):
+        say(f"{number}. {advice.message}")
+        pairs = ((name.replace("_", "-"), value) for name, values in advice.options.items() for value in values)
+        if flags := " ".join(f"--{name} {shlex.quote(value)}" for name, value in pairs):
+            say(f"   {flags}")
 
 
 def activate(

@@ -66,7 +66,10 @@ def predict(
             request = PredictionRequest(predictor, Subject(patient=patient, reference=reference), key_id=None)
             items = tallied(service.predictions.predict_paths(request, paths))
             if as_json or as_csv:
-                sys.stdout.writelines(batch_json(items) if as_json else batch_csv(items, loaded.config.classes))
+                classes = predictor.rule.class_map
+                sys.stdout.writelines(
+                    batch_json(items) if as_json else batch_csv(items, classes.labels, classes.ignored)
+                )
             else:
                 print_table(["file", "decision", "set (probability)"], map(_row, items))
         alarms = service.monitor.check_images(loaded, predictor.rule.calibration.id)
@@ -81,6 +84,9 @@ def _row(item: "BatchItem") -> list[object]:
         return [item.filename, "error", item.error and item.error.detail]
     found = item.prediction
     labels = (f"{each.label} ({each.probability:.3f}{_standing(each)})" for each in found.classes if each.in_set)
+    if found.likeliest in found.ignored:
+        named = ", ".join(f"{label} ({found.probabilities[label]:.3f})" for label in found.prediction_set) or "none"
+        return [item.filename, found.decision, f"{named} (the likeliest is {found.likeliest}, which is ignored)"]
     return [item.filename, found.decision, ", ".join(labels) or f"none (the likeliest is {found.likeliest})"]
 
 

@@ -13,10 +13,12 @@ from coverset.evaluation.results import ClassCount, Evaluation
 
 
 class Labelled:
-    def __init__(self, outputs: Outputs) -> None:
+    """The last `ignored` columns are in no set, so `names` lacks them."""
+
+    def __init__(self, outputs: Outputs, ignored: int = 0) -> None:
         logits, self.labels, self.patients = as_labelled(outputs.logits, outputs.labels, outputs.patients)
-        self.names, self._caveats = tuple(outputs.classes), tuple(outputs.caveats)
-        if len(self.names) != logits.shape[1]:
+        self.names, self._caveats = tuple(outputs.classes[: logits.shape[1] - ignored]), tuple(outputs.caveats)
+        if len(outputs.classes) != logits.shape[1]:
             raise InvalidInput("The outputs need a class name for each column.")
         self.log_p = log_softmax(logits)
         self.likeliest_right = self.log_p.argmax(axis=1) == self.labels
@@ -56,10 +58,10 @@ class Labelled:
         )
 
     def _count(self, highest: Coverage, confidence: float | None) -> tuple[ClassCount, ...]:
-        classes, delta = len(self.names), as_delta(confidence)
+        classes, delta = self.log_p.shape[1], as_delta(confidence)
         images = np.bincount(self.labels, minlength=classes).tolist()
         patients = np.bincount(np.unique(self.owners * classes + self.labels) % classes, minlength=classes).tolist()
         return tuple(
             ClassCount(name, patients[column], images[column], max(0, least_patients(alpha, delta) - patients[column]))
-            for column, (name, alpha) in enumerate(zip(self.names, as_alphas(highest, classes), strict=True))
+            for column, (name, alpha) in enumerate(zip(self.names, as_alphas(highest, len(self.names)), strict=True))
         )

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Literal
 
 from coverset.conformal import ClassGuarantee, Method, Score
+from coverset.schemas.calibrations import Advice
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,9 @@ class Evaluation:
     """Warnings about the data. They are also the first of the `notes`."""
     add_likeliest: bool = True
     """Whether the likeliest class joined every set that has labels, as it does in the service's answers."""
+    advice: tuple[Advice, ...] = ()
+    """For a stored calibration: what would raise its share of single answers, best first."""
 
 
 def to_json(evaluation: Evaluation) -> str:
-    return json.dumps(asdict(evaluation), indent=2, allow_nan=False)
+    return json.dumps(asdict(evaluation), indent=2, allow_nan=False, default=Advice.model_dump)

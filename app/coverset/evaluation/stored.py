@@ -33,13 +33,15 @@ def calibration_report(
     caveats: Sequence[str] = (),
     allow_empty: bool = True,
     u: ArrayLike | None = None,
+    ignored: int = 0,
 ) -> Evaluation:
     """What a calibration promises, and what it answers for each of its patients when they set no threshold.
 
     `coverage` and `guarantees` have an entry for each class, and `guaranteed_classes` are column indices.
     `u` holds the uniforms that the calibration was made with. `caveats` follow those of the outputs.
+    The outputs' last `ignored` columns are in no set. Their images count in the shares of answers, but not in coverage.
     """
-    data = Labelled(replace(outputs, caveats=list(dict.fromkeys([*outputs.caveats, *caveats]))))
+    data = Labelled(replace(outputs, caveats=list(dict.fromkeys([*outputs.caveats, *caveats]))), ignored)
     report = data.unmeasured(
         title,
         highest=coverage,
@@ -49,7 +51,7 @@ def calibration_report(
         guaranteed_classes=guaranteed_classes,
         seed=SEED,
     )
-    if data.patient_count > 1:
+    if data.patient_count > 1 and (data.labels < len(data.names)).any():
         sets = leave_one_out(
             outputs.logits,
             data.labels,
@@ -63,6 +65,7 @@ def calibration_report(
             allow_empty=allow_empty,
             u=u,
             seed=SEED,
+            ignored=ignored,
         )
         result = _measure(data, sets, method, score, guarantees)
         report = replace(report, results=(result,), splits=report.patients, calibration_patients=report.patients - 1)
@@ -73,13 +76,14 @@ def _measure(
     data: Labelled, sets: LeftOutSets, method: Method, score: Score, guarantees: Sequence[ClassGuarantee]
 ) -> Result:
     decisions = np.array(sets.decisions)
-    happened = outcomes(sets.in_set, decisions == "single", data.likeliest_right, data.labels)
+    answered = data.labels < len(data.names)
+    labels, owners = data.labels[answered], data.owners[answered]
+    happened = outcomes(sets.in_set[answered], decisions[answered] == "single", data.likeliest_right[answered], labels)
     classes = []
     for column, (name, promise) in enumerate(zip(data.names, guarantees, strict=True)):
-        rows = np.flatnonzero(data.labels == column)
+        rows = np.flatnonzero(labels == column)
         rates = {
-            rate: rate_by_patient(flags[rows], data.owners[rows]) if len(rows) else None
-            for rate, flags in happened.items()
+            rate: rate_by_patient(flags[rows], owners[rows]) if len(rows) else None for rate, flags in happened.items()
         }
         classes.append(
             ClassResult(
@@ -96,7 +100,7 @@ def _measure(
         method,
         score,
         classes,
-        coverage=rate_by_patient(happened["coverage"], data.owners),
+        coverage=rate_by_patient(happened["coverage"], owners),
         worst_in_split=Estimate(*(float(each.min()) for each in (means, lows, highs))),
         covgap=Estimate(*(metrics.coverage_gap(each, asked) for each in (means, highs, lows))),
         set_size=mean_by_image(sets.in_set.sum(axis=1), data.owners, len(classes)),

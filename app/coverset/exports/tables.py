@@ -20,21 +20,29 @@ def _is_formula(cell: object) -> bool:
     return isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
 
 
-def number_columns(classes: Sequence[str]) -> list[str]:
-    return [f"{kind}_{label}" for kind in ("prob", "p_value") for label in classes]
+def number_columns(classes: Sequence[str], ignored: Sequence[str]) -> list[str]:
+    """An ignored class has a probability, but no p-value."""
+    return [*(f"prob_{label}" for label in (*classes, *ignored)), *(f"p_value_{label}" for label in classes)]
 
 
-def batch_csv(items: Iterable[BatchItem], classes: Sequence[str]) -> Iterator[str]:
-    numbers = number_columns(classes)
-    yield csv_line(["filename", "decision", "prediction_set", *numbers, "id", "calibration", "error", *_LAST])
+def ignored_column(ignored: Sequence[str]) -> dict[str, str]:
+    """The last heading and the cell under it, which a table has only if a class is ignored."""
+    return {"ignored": "|".join(ignored)} if ignored else {}
+
+
+def batch_csv(items: Iterable[BatchItem], classes: Sequence[str], ignored: Sequence[str]) -> Iterator[str]:
+    numbers, extra = number_columns(classes, ignored), ignored_column(ignored)
+    yield csv_line(["filename", "decision", "prediction_set", *numbers, "id", "calibration", "error", *_LAST, *extra])
     for item in items:
         if found := item.prediction:
-            values = [*(each.probability for each in found.classes), *(each.p_value for each in found.classes)]
-            last = found.likeliest, all(each.guarantee.guaranteed for each in found.classes)
+            values = [*(each.probability for each in found.classes), *found.ignored_probabilities.values()]
+            values += [each.p_value for each in found.classes]
+            last = found.likeliest, all(each.guarantee.guaranteed for each in found.classes), *extra.values()
             labels = "|".join(found.prediction_set)
             yield csv_line([item.filename, found.decision, labels, *values, found.id, found.calibration.id, "", *last])
         elif item.error:
-            yield csv_line([item.filename, *[""] * (len(numbers) + 4), item.error.detail, *[""] * len(_LAST)])
+            blanks = [""] * (len(_LAST) + len(extra))
+            yield csv_line([item.filename, *[""] * (len(numbers) + 4), item.error.detail, *blanks])
 
 
 def batch_json(items: Iterable[BatchItem]) -> Iterator[str]:
@@ -49,9 +57,10 @@ RECORD_COLUMNS += ["outcome", "audited", "covered", "image_hash", "key_id"]
 
 
 def record_row(found: RecordedPrediction) -> str:
-    likeliest, review = max(found.classes, key=lambda each: each.probability), ["", "", ""]
+    likeliest, review = found.likeliest, ["", "", ""]
     for outcome in found.outcomes[-1:]:
-        review = [outcome.label or "", str(outcome.audited), str(outcome.label in found.prediction_set)]
-    answer = [found.decision, "|".join(found.prediction_set), likeliest.label, likeliest.probability]
+        covered = found.diagnoses.get(outcome.label or "") in found.prediction_set
+        review = [outcome.label or "", str(outcome.audited), str(covered)]
+    answer = [found.decision, "|".join(found.prediction_set), likeliest, found.probabilities[likeliest]]
     source = [found.id, found.created_at.isoformat(), found.model, found.calibration.id]
     return csv_line([*source, *answer, *review, found.image_hash, found.key_id])

@@ -7,7 +7,7 @@ from coverset.images.labelled import LabelledImage, LabelledSet, read_labelled
 from coverset.images.layouts.label_table import COLUMN_SYNONYMS
 from coverset.images.limits import Limits
 from coverset.images.names import find_name, name_key
-from coverset.images.opening import names_patients, open_labelled
+from coverset.images.opening import list_labelled, open_labelled
 from coverset.images.parallel import in_groups, parallel_map
 from coverset.images.preprocessing import Pixels, PreparedImage, Preprocessing, prepare_decoded
 from coverset.images.scan import LabelledScan
@@ -34,8 +34,8 @@ __all__ = [
     "image_files",
     "in_groups",
     "is_archive",
+    "list_labelled",
     "name_key",
-    "names_patients",
     "open_files",
     "open_labelled",
     "parallel_map",

@@ -44,20 +44,20 @@ def open_labelled(
             yield labelled
 
 
-def names_patients(
+def list_labelled(
     data: Path | Sequence[File],
     table: File | None,
-    classes: Sequence[str],
+    classes: Sequence[str] | None,
     tile_microns: float | None,
     limits: Limits,
-    scratch: Path,
-) -> bool:
-    """Say whether the data have patient ids, and raise whatever their names and tables show to be wrong."""
+    scratch: Path | None,
+) -> LabelledSet | None:
+    """The labels and patients alone, or None for annotated slides. Raises what names and tables show to be wrong."""
     with _listed(data, limits, scratch) as files:
         if list_slides(files, table, limits) is None:
-            return read_labelled(files, table, classes, limits).has_patients
+            return read_labelled(files, table, classes, limits)
     require_scale(tile_microns)
-    return True
+    return None
 
 
 @contextmanager

@@ -80,7 +80,7 @@ def _answer_tiles(attempt: Attempt, predictor: Predictor, mpp: float | None) -> 
                 reader, source, mpp, microns, config.preprocessing, lambda done, of: report(_SURVEY_SHARE * done, of)
             )
             write_private(saved, survey.to_bytes())
-        parts, total = Parts(workspace, survey.positions, len(config.classes)), len(survey.positions)
+        parts, total = Parts(workspace, survey.positions, predictor.rule.class_map), len(survey.positions)
         with closing(read_tiles(reader, source, survey.grid, parts.missing(), config.preprocessing)) as images:
             for outputs in infer(predictor.runner, images):
                 parts.add(outputs, predictor.rule)

@@ -2,12 +2,12 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import Connection, RowMapping
+from sqlalchemy import Connection
 
 from coverset.catalog.folders import Catalog
 from coverset.catalog.loaded_model import LoadedModel
@@ -29,7 +29,7 @@ class Abandoned(Exception):
 
 @dataclass
 class Attempt:
-    job: RowMapping
+    job: Mapping[str, Any]
     upload: Upload
     store: Store
     models: Catalog[LoadedModel]

@@ -3,15 +3,18 @@
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from sqlalchemy import Connection
 
 from coverset.calibration import activation, thresholds
+from coverset.calibration.class_map import ClassMap
 from coverset.calibration.data import CalibrationData
 from coverset.catalog.loaded_model import LoadedModel
 from coverset.errors import NotCalibrated
 from coverset.jobs.attempt import Attempt, LastStep
 from coverset.jobs.scoring import score
+from coverset.model.bundle import ModelConfig
 from coverset.schemas.calibrations import StoredCalibration
 from coverset.schemas.options import CalibrationOptions
 from coverset.store import calibrations
@@ -21,10 +24,16 @@ Save = Callable[[Connection], StoredCalibration]
 
 def run_calibration(attempt: Attempt) -> LastStep:
     model, options = attempt.models.get(attempt.job["model"]), CalibrationOptions(**attempt.job["options"])
-    upload, limits, alive = attempt.upload, attempt.limits, lambda: attempt.report(0, 1)
-    with model.config.open_labelled(*upload.labelled(), limits, upload.folder, alive) as labelled:
-        data = score(model.engines, labelled, options.unit, limits, attempt.report)
+    upload, class_map = attempt.upload, ClassMap.asked(options, model.config.classes)
+    config, limits, alive = with_merged_names(model, class_map), attempt.limits, lambda: attempt.report(0, 1)
+    with config.open_labelled(*upload.labelled(), limits, upload.folder, alive) as labelled:
+        data = score(model.engines, labelled, options.unit, limits, attempt.report, class_map=class_map)
     return saving(model, data, options, attempt.job["key_id"])
+
+
+def with_merged_names(model: LoadedModel, class_map: ClassMap) -> ModelConfig:
+    """The config to open an upload with, since its labels may name merged classes too."""
+    return replace(model.config, classes=(*class_map.classes, *class_map.new_names))
 
 
 def saving(model: LoadedModel, data: CalibrationData, options: CalibrationOptions, key_id: str | None) -> Save:

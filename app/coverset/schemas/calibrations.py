@@ -28,6 +28,20 @@ class ClassThreshold(BaseModel):
     label: str = Field(examples=["idc"])
     threshold: float | None = Field(description="With `lac`, the least probability that admits the class.")
     guarantee: Guarantee
+    members: list[str] = Field([], description="If it is merged: the model's classes that it stands for, as a whole.")
+
+
+class Advice(BaseModel):
+    """A way to get more `single` answers. None is ever taken unasked."""
+
+    kind: Literal["coverage", "merge", "ignore", "patients", "adapt"]
+    message: str
+    expected_single: float | None = Field(default=None, description="The share to expect then, if it can be told.")
+    accuracy: float | None = Field(default=None, description="For `adapt`: the model's accuracy as it is.")
+    patients_needed: dict[str, int] = Field(default={}, description="For `patients`: how many more of each class.")
+    options: dict[str, list[str]] = Field(
+        default={}, description="Send the same upload with these in place of the options of the same names."
+    )
 
 
 class CalibrationSummary(BaseModel):
@@ -46,11 +60,14 @@ class CalibrationSummary(BaseModel):
     engine: str = Field(description="The engine whose outputs gave the thresholds shown.")
     classes: list[ClassThreshold]
     notes: list[str]
+    ignored: list[str] = Field([], description="The model's classes that are never in a set, and have no guarantee.")
+    model_classes: list[str] = Field([], description="The model's own classes, if any is merged or ignored.")
     cross_fitted: bool = Field(False, description="Its patients also fitted the model, so it is approximate.")
     accuracy: float | None = Field(None, description="The share of its images whose likeliest class is their label.")
     expected_single: float | None = Field(
         None, description="The share of `single` answers to expect, found by leaving out one patient at a time."
     )
+    advice: list[Advice] = Field([], description="What would raise that share, best first.")
     warnings: list[str] = Field(
         [], description="What is wrong with it, where that did not hold it back. Also in `notes`."
     )

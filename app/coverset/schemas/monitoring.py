@@ -44,7 +44,7 @@ class ClassMonitoring(BaseModel):
 
 
 class OtherDiagnoses(BaseModel):
-    """Images whose final diagnosis is none of the model's classes. The guarantee says nothing of them."""
+    """Images whose final diagnosis is ignored, or none of the model's classes. No guarantee speaks of them."""
 
     reviewed: int
     audited: int

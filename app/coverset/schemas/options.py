@@ -32,6 +32,10 @@ class CalibrationOptions(BaseModel):
         None, description="`patient` needs patient ids. `image` assumes that no two images come from one patient."
     )
     coverage: Coverage = []
+    merge: list[str] = Field(
+        [], description="As `cancer:gleason3,gleason4`: answer with one class in place of several. Repeatable."
+    )
+    ignore: list[str] = Field([], description="A class to leave out of every set, with no guarantee. Repeatable.")
     method: Method = "classwise"
     score: Score = "lac"
     confidence: Confidence = None

@@ -48,16 +48,33 @@ class Prediction(BaseModel):
     model: str = Field(examples=["breast-idc"])
     prediction_set: list[str] = Field(examples=[["idc"]])
     decision: Decision
-    classes: list[ClassAnswer] = Field(description="Every class, in the model's order.")
+    classes: list[ClassAnswer] = Field(description="Every class that a set can hold, in the model's order.")
     calibration: CalibrationUsed
     scope_p_value: float | None = Field(description="How like the calibration's images it is. Near 0 is unlike.")
     alarms: list[Alarm]
     notes: list[str] = Field(description="What to know before relying on this answer, in plain words.")
+    ignored_probabilities: dict[str, float] = Field(default={}, description="With those of `classes`, they sum to 1.")
 
-    @computed_field(description="The class with the highest probability, whether or not it is in the set.")  # type: ignore[prop-decorator]
+    @computed_field(description="Classes that the calibration never puts in a set, and never rules out.")  # type: ignore[prop-decorator]
+    @property
+    def ignored(self) -> list[str]:
+        return list(self.ignored_probabilities)
+
+    @property
+    def probabilities(self) -> dict[str, float]:
+        """The ignored classes come first, since one that ties for likeliest counts as the likeliest."""
+        return self.ignored_probabilities | {each.label: each.probability for each in self.classes}
+
+    @property
+    def diagnoses(self) -> dict[str, str | None]:
+        """Each name that a final diagnosis may have, and the class that it counts for. An ignored one has none."""
+        answered = {name: each.label for each in self.classes for name in (each.label, *each.members)}
+        return answered | dict.fromkeys(self.ignored_probabilities)
+
+    @computed_field(description="The class with the highest probability, even if it is not in the set or is ignored.")  # type: ignore[prop-decorator]
     @property
     def likeliest(self) -> str:
-        return max(self.classes, key=lambda each: each.probability).label
+        return max(self.probabilities.items(), key=lambda each: each[1])[0]
 
     @computed_field(description="The answer in a few words.")  # type: ignore[prop-decorator]
     @property

@@ -57,3 +57,4 @@ class SlideSummary(BaseModel):
     calibration: CalibrationUsed
     alarms: list[Alarm]
     notes: list[str]
+    ignored: list[str] = Field([], description="Classes that the calibration never puts in a set, and never rules out.")

@@ -1,19 +1,22 @@
 """Submitting, making, activating and reporting on calibrations."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from coverset.calibration import thresholds
+from coverset.calibration.choices import Choices
 from coverset.calibration.data import CalibrationData
+from coverset.calibration.upload_check import check_labelled, check_upload
 from coverset.catalog.loaded_model import LoadedModel
 from coverset.errors import Conflict
-from coverset.images import Limits, names_patients
-from coverset.jobs.calibrate import saving
+from coverset.images import Limits
+from coverset.jobs.calibrate import saving, with_merged_names
 from coverset.jobs.scoring import OnProgress, score
+from coverset.model.backbones import require_classes
 from coverset.model.bundle import CALIBRATION_FILE
 from coverset.schemas.calibrations import StoredCalibration
-from coverset.schemas.options import CalibrationOptions, resolve_unit
+from coverset.schemas.options import CalibrationOptions
 from coverset.service.access import Caller
 from coverset.service.jobs import Job, Jobs
 from coverset.store import calibrations
@@ -33,17 +36,27 @@ class Calibrations:
 
     def submit(self, model: LoadedModel, upload: Upload, options: CalibrationOptions, caller: Caller) -> Job:
         """Whatever can be known to fail without decoding an image or opening a slide is raised at once."""
+        require_classes(model.bundle)
         classes, microns = model.config.classes, model.config.tile_microns
-        resolve_unit(names_patients(*upload.labelled(), classes, microns, self._limits, upload.folder), options.unit)
-        thresholds.check_options(options, classes)
-        return self._jobs.accept("calibration", model.name, options, upload, caller)
+        notes = check_upload(*upload.labelled(), options, classes, microns, self._limits, upload.folder)
+        return self._jobs.accept("calibration", model.name, options, upload, caller, notes=notes)
 
     def score_path(
-        self, model: LoadedModel, data: Path, table: Path | None, options: CalibrationOptions, progress: OnProgress
+        self,
+        model: LoadedModel,
+        data: Path,
+        table: Path | None,
+        options: CalibrationOptions,
+        progress: OnProgress,
+        on_note: Callable[[str], None],
     ) -> CalibrationData:
-        thresholds.check_options(options, model.config.classes)
-        with model.config.open_labelled(data, table, self._limits) as labelled:
-            return score(model.engines, labelled, options.unit, self._limits, progress)
+        """`on_note` hears of any shortfall of patients before the scoring starts."""
+        require_classes(model.bundle)
+        class_map = Choices.asked(options, model.config.classes).class_map
+        with with_merged_names(model, class_map).open_labelled(data, table, self._limits) as labelled:
+            for note in check_labelled(labelled, options, model.config.classes):
+                on_note(note)
+            return score(model.engines, labelled, options.unit, self._limits, progress, class_map=class_map)
 
     def add(self, model: LoadedModel, data: CalibrationData, options: CalibrationOptions) -> StoredCalibration:
         save = saving(model, data, options, None)
@@ -67,12 +80,12 @@ class Calibrations:
         from coverset.evaluation import Outputs, calibration_report
 
         stored, data = model.calibrations.with_data(id)
-        classes, coverage = [each.label for each in stored.classes], stored.coverages
-        rule = thresholds.rank(data, stored.engine, classes, stored).rule(coverage, stored.confidence)
-        return calibration_report(
-            Outputs(data.outputs[stored.engine].images, data.labels, data.patients, classes, stored.notes),
+        choices = Choices.stored(stored)
+        rule = choices.rank(data, stored.engine).rule(stored.coverages, stored.confidence)
+        report = calibration_report(
+            Outputs(*choices.outputs(data, stored.engine), data.patients, choices.class_map.columns, stored.notes),
             title=f"{model.name}: calibration {id}",
-            coverage=coverage,
+            coverage=stored.coverages,
             confidence=stored.confidence,
             allow_empty=stored.allow_empty,
             guarantees=[
@@ -80,5 +93,6 @@ class Calibrations:
                 for each, kept in zip(rule.guarantees, stored.classes, strict=True)
             ],
             u=data.uniforms,
-            **thresholds.method_choices(stored, classes),
+            **choices.keywords,
         )
+        return replace(report, advice=tuple(stored.advice))

@@ -1,7 +1,7 @@
 """Accepting, showing and cancelling jobs, and handing out their files."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import reduce
@@ -44,6 +44,7 @@ class Job(BaseModel):
     key_id: str | None
     result: Result | None
     error: Problem | None
+    notes: list[str] = Field([], description="What the upload showed when it was submitted, such as too few patients.")
 
 
 class JobSearch(Whose):
@@ -72,13 +73,23 @@ class Jobs:
                 self._worker.wake(upload.id)
 
     def accept(
-        self, kind: str, model: str, options: BaseModel, upload: Upload, caller: Caller, subject: Subject | None = None
+        self,
+        kind: str,
+        model: str,
+        options: BaseModel,
+        upload: Upload,
+        caller: Caller,
+        subject: Subject | None = None,
+        *,
+        notes: Sequence[str] = (),
     ) -> Job:
         upload.save()
         subject = subject or Subject()
         whose = {"key_id": caller.key_id, **self._store.subject_hashes(subject.patient, subject.reference)}
         with self._store.database.write() as connection:
-            jobs.add(connection, id=upload.id, kind=kind, model=model, options=options.model_dump(), **whose)
+            jobs.add(
+                connection, id=upload.id, kind=kind, model=model, options=options.model_dump(), notes=notes, **whose
+            )
             job = self._find(connection, upload.id, caller)
         upload.handed_over = True
         return job
@@ -105,7 +116,7 @@ class Jobs:
         filters = {"model": search.model, "kind": search.kind, **whose}
         with self._store.database.read() as connection:
             rows = jobs.newest_first(connection, search.limit, search.offset, caller.confined_to, _SHARED, **filters)
-        return [Job.model_validate(row) for row in rows]
+        return [Job.model_validate(jobs.notes_apart(row)) for row in rows]
 
     def cancel(self, id: str, caller: Caller) -> Job:
         with self._store.database.write() as connection:
@@ -137,7 +148,7 @@ class Jobs:
         row = jobs.find(connection, id)
         if row is None or (row["kind"] not in _SHARED and caller.confined_to not in (None, row["key_id"])):
             raise NotFound("No job has that id, or it is another key's. /v1/jobs lists yours.")
-        job = Job.model_validate(row)
+        job = Job.model_validate(jobs.notes_apart(row))
         if job.error and caller.role == "admin":
             job.error.faults = faults.load(self._store.faults, job.id)
         return job

@@ -86,12 +86,15 @@ class Monitor:
 
     def check_audits(self, found: RecordedPrediction) -> None:
         """After a new outcome: for its class, and for that of the one it corrects, whose alarm may now be withdrawn."""
-        for outcome in (each for each in found.outcomes[-2:] if each.audited and each.label):
+        for outcome in found.outcomes[-2:]:
+            if not outcome.audited or not (label := found.diagnoses.get(outcome.label or "")):
+                continue
+            names = [name for name, counts_for in found.diagnoses.items() if counts_for == label]
             # A calibration that can no longer serve needs no alarm.
             with suppress(NotFound, NotCalibrated, DamagedBundle), self._audits_lock:
-                model, id, label = self._models.get(found.model), found.calibration.id, str(outcome.label)
+                model, id = self._models.get(found.model), found.calibration.id
                 with self._database.read() as connection:
-                    audits = _reviewed(outcomes.latest(connection, id, audited_as=label))
+                    audits = _reviewed(outcomes.latest(connection, id, audited_as=names))
                 rang = audit_test(model.fitted(id)[0], label, audits).test.rang_after
                 if rang or outcome is not found.outcomes[-1]:
                     with self._database.write() as connection:
@@ -131,7 +134,8 @@ class Monitor:
 
 
 def _reviewed(rows: Sequence[RowMapping]) -> list[ReviewedImage]:
+    answers = (Prediction.model_validate_json(row["answer"]) for row in rows)
     return [
-        ReviewedImage(row["label"], row["audited"], row["unit_hash"], Prediction.model_validate_json(row["answer"]))
-        for row in rows
+        ReviewedImage(answer.diagnoses.get(row["label"]), row["audited"], row["unit_hash"], answer)
+        for row, answer in zip(rows, answers, strict=True)
     ]

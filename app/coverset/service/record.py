@@ -52,7 +52,10 @@ class Page(BaseModel):
 class Diagnosis(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    label: str | None = Field(description="The final diagnosis, or null for none of the classes.", examples=["idc"])
+    label: str | None = Field(
+        description="The final diagnosis: a class, even a merged one's member or an ignored one, or null for none.",
+        examples=["idc"],
+    )
     audited: bool = Field(False, description="The patient was picked for review at random, whatever their answers.")
 
 
@@ -109,7 +112,7 @@ class Record:
         """Repeating the last outcome adds nothing."""
         with self._store.database.write() as connection:
             found = _find(connection, id, caller)
-            classes = [each.label for each in found.classes]
+            classes = list(found.diagnoses)
             label = None if diagnosis.label is None else classes[class_index(diagnosis.label, classes)]
             if [(each.label, each.audited) for each in found.outcomes[-1:]] == [(label, diagnosis.audited)]:
                 return found

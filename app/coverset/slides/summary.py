@@ -13,6 +13,7 @@ from coverset.slides.legend import legend_indices, make_legend
 from coverset.slides.tiles import Tiles
 
 _UNLIKE = "Most of this slide is unlike the calibration's images, so don't rely on its map."
+_IGNORED_LEADS = "Where an ambiguous set has only one class, an ignored class was the likeliest."
 _SCOPE = (
     "The guarantee is for tiles like the calibration's, averaged over patients. It is not for this one slide, for "
     "tissue that the mask left out, or for the areas. This is no diagnosis of the slide."
@@ -22,7 +23,7 @@ _SCOPE = (
 def summarise(
     model: str, config: ModelConfig, rule: DecisionRule, survey: Survey, tiles: Tiles, mpp_given: bool
 ) -> SlideSummary:
-    grid, classes, legend = survey.grid, config.classes, make_legend(config.classes)
+    grid, classes, legend = survey.grid, rule.class_map.labels, make_legend(rule.class_map.labels)
     kinds, counts = np.unique(np.column_stack([legend_indices(tiles), tiles["in_set"]]), axis=0, return_counts=True)
     areas = [
         SetArea(
@@ -35,6 +36,7 @@ def summarise(
         for (entry, *in_set), count in zip(kinds.tolist(), counts.tolist(), strict=True)
     ]
     is_unlike = 2 * sum(area.tiles for area in areas if area.decision == "out_of_scope") > len(tiles)
+    ignored_leads = any(area.decision == "ambiguous" and len(area.prediction_set) == 1 for area in areas)
     return SlideSummary(
         kind="slide",
         model=model,
@@ -47,7 +49,14 @@ def summarise(
         classes=without_guarantee(rule.classes) if is_unlike else rule.classes,
         calibration=rule.calibration,
         alarms=rule.alarms,
-        notes=[*[_UNLIKE] * is_unlike, *_warnings(config, survey), _SCOPE, *rule.notes],
+        notes=[
+            *[_UNLIKE] * is_unlike,
+            *_warnings(config, survey),
+            _SCOPE,
+            *rule.notes,
+            *[_IGNORED_LEADS] * ignored_leads,
+        ],
+        ignored=rule.class_map.ignored,
     )
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from coverset.calibration.class_map import ClassMap
 from coverset.calibration.decisions import DecisionRule
 from coverset.images.slides.grid import TilePositions
 from coverset.inference.runner import ImageOutputs
@@ -29,14 +30,15 @@ class Parts:
     So whoever resumes a job, and however many do at once, no tile is missed or doubled.
     """
 
-    def __init__(self, folder: Path, positions: TilePositions, classes: int) -> None:
+    def __init__(self, folder: Path, positions: TilePositions, class_map: ClassMap) -> None:
         self._positions = positions
         self._paths = {start: folder / f"tiles-{start}.npy" for start in range(0, len(positions), PART_TILES)}
         self._missing = deque(start for start, path in self._paths.items() if not path.exists())
         self._waiting: list[tuple[object, ...]] = []
         self.done = len(positions) - len(self.missing())
-        # "cell" is the tile's column and row.
-        numbers = [("cell", "<i8", (2,)), ("probabilities", "<f8", (classes,)), ("p_values", "<f8", (classes,))]
+        # "cell" is the tile's column and row. Only the probabilities go on to the ignored classes.
+        classes, columns = len(class_map.labels), len(class_map.columns)
+        numbers = [("cell", "<i8", (2,)), ("probabilities", "<f8", (columns,)), ("p_values", "<f8", (classes,))]
         self._type = np.dtype(
             [*numbers, ("in_set", "?", (classes,)), ("decision", "S16", ()), ("strangeness", "<f8", ())]
         )

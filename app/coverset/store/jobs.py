@@ -1,6 +1,6 @@
 """Queries on jobs. This table is the truth about them: the queue only wakes workers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -9,6 +9,8 @@ from sqlalchemy import Connection, RowMapping, func, select
 from coverset.store.tables import jobs, now
 
 _UNFINISHED = jobs.c.status.in_(["queued", "running"])
+# A job's notes lie beside its options, in the same JSON. No option's name starts with an underscore.
+_NOTES = "_notes"
 
 
 def add(
@@ -21,9 +23,17 @@ def add(
     key_id: str | None,
     patient_hash: str | None,
     reference_hash: str | None,
+    notes: Sequence[str] = (),
 ) -> None:
+    options = options | {_NOTES: list(notes)} if notes else options
     whose = {"key_id": key_id, "patient_hash": patient_hash, "reference_hash": reference_hash}
     connection.execute(jobs.insert().values(id=id, kind=kind, model=model, options=options, **whose))
+
+
+def notes_apart(row: RowMapping) -> dict[str, Any]:
+    """The row, with `options` and `notes` as they were given."""
+    options = dict(row["options"])
+    return {**row, "notes": options.pop(_NOTES, []), "options": options}
 
 
 def find(connection: Connection, id: str) -> RowMapping | None:
@@ -53,10 +63,11 @@ def succeeded(connection: Connection) -> Sequence[str]:
     return connection.scalars(select(jobs.c.id).where(jobs.c.status == "succeeded")).all()
 
 
-def claim(connection: Connection, id: str) -> RowMapping | None:
+def claim(connection: Connection, id: str) -> Mapping[str, Any] | None:
     """Start a new attempt, which makes any earlier one powerless."""
     statement = jobs.update().where(jobs.c.id == id, _UNFINISHED).values(status="running", attempts=jobs.c.attempts + 1)
-    return connection.execute(statement.returning(jobs)).mappings().first()
+    row = connection.execute(statement.returning(jobs)).mappings().first()
+    return None if row is None else notes_apart(row)
 
 
 def update(connection: Connection, id: str, attempt: int, **values: Any) -> bool:

@@ -17,7 +17,7 @@ def of_predictions(connection: Connection, ids: Iterable[str]) -> Sequence[RowMa
     return connection.execute(statement).mappings().all()
 
 
-def latest(connection: Connection, calibration_id: str, *, audited_as: str | None = None) -> Sequence[RowMapping]:
+def latest(connection: Connection, calibration_id: str, *, audited_as: Sequence[str] = ()) -> Sequence[RowMapping]:
     """Each reviewed prediction's last outcome, in the order that they were first reviewed."""
     number = outcomes.c.number
     span = select(func.min(number).label("first"), func.max(number).label("last")).group_by(outcomes.c.prediction_id)
@@ -27,7 +27,7 @@ def latest(connection: Connection, calibration_id: str, *, audited_as: str | Non
         .select_from(spans.join(outcomes, number == spans.c.last).join(predictions))
         .where(
             record.calibration_id == calibration_id,
-            *([outcomes.c.audited, outcomes.c.label == audited_as] if audited_as else []),
+            *([outcomes.c.audited, outcomes.c.label.in_(audited_as)] if audited_as else []),
         )
         .order_by(spans.c.first)
     )
