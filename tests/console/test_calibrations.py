@@ -1,7 +1,7 @@
 from playwright.sync_api import expect
 
-from tests.console.pages import card, files, press
-from tests.support.data import by_image, by_patient, zipped
+from tests.console.pages import card, choose_images, files, go, press
+from tests.support.data import by_image, by_patient, png, zipped
 from tests.support.gate import held_engine
 
 
@@ -95,3 +95,22 @@ def test_an_upload_can_be_stopped(client, visit):
 
     expect(page.get_by_text("The upload was stopped.")).to_be_visible()
     assert client.get("/v1/jobs").json() == []
+
+
+def test_a_shortfall_its_advice_and_ignoring_the_class(client, visit):
+    images = {name: image for name, image in by_patient().items() if "eosinophil" not in name or "-3/" in name}
+    page = visit(client, "calibrations")
+
+    upload(page, images)
+    expect(page.get_by_text("eosinophil has 1 patient(s), and needs 18 more")).to_be_visible()
+    expect(page.get_by_text("ignore=eosinophil")).to_be_visible()
+
+    page.get_by_text("Rare or absent diagnoses").click()
+    page.get_by_label("Ignore", exact=True).fill("eosinophil\n")
+    upload(page, images)
+    expect(page.get_by_text("Ignored: never in a set")).to_be_visible()
+
+    go(page, "Images")
+    choose_images(page, {"rare.png": png(3, 2)})
+    expect(card(page, "rare.png")).to_contain_text("The likeliest is eosinophil, which is ignored")
+    expect(page.get_by_role("row", name="eosinophil")).to_contain_text("Ignored")

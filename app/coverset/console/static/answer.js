@@ -1,20 +1,20 @@
 // One prediction: its set in words, and the numbers behind it.
 
 import { h, notes, notice, table } from "./dom.js";
-import { DECISIONS, apart, asked, calibrationName, percent } from "./words.js";
+import { DECISIONS, apart, asked, calibrationName, percent, withMembers } from "./words.js";
 
 export const badge = (decision) => h(`span.badge.${decision}`, {}, DECISIONS[decision]);
 
 export const alarmNotices = (alarms) => alarms.map((alarm) => notice("bad", null, alarm.message));
 
-function standing(each) {
+function standing(each, likeliest) {
   if (each.guarantee.always_included) return "Can’t be ruled out";
-  if (each.added) return "Added as the likeliest";
+  if (each.added) return each.label === likeliest ? "Added as the likeliest" : "Added to fill the set";
   return each.in_set ? "In the set" : "Not in the set";
 }
 
 // Only `lac` has thresholds that are probabilities. Any score's p-value can be held against 1 - coverage.
-function classRow(each, byProbability, trusted) {
+function classRow(each, byProbability, trusted, likeliest) {
   const [value, needed] = byProbability
     ? [each.probability, each.threshold]
     : [each.p_value, 1 - each.guarantee.coverage];
@@ -28,19 +28,31 @@ function classRow(each, byProbability, trusted) {
   );
   const [shown, threshold] = always ? [percent(value), "none"] : apart(value, needed);
   return [
-    each.label,
+    withMembers(each),
     h("div.measure", {}, h("span", {}, shown), bar),
     threshold,
-    h(found ? "strong.standing" : "span.soft.standing", {}, standing(each)),
+    h(found ? "strong.standing" : "span.soft.standing", {}, standing(each, likeliest)),
     each.guarantee.guaranteed ? asked(each.guarantee.coverage) : "no guarantee",
   ];
 }
 
+const ignoredRow = ([label, probability], byProbability) => [
+  label,
+  byProbability ? percent(probability) : "none",
+  "none",
+  h("span.soft.standing", {}, "Ignored"),
+  "no guarantee",
+];
+
 export function answer(prediction) {
-  const { calibration, decision, alarms, headline, meaning } = prediction;
+  const { calibration, decision, alarms, headline, meaning, likeliest } = prediction;
   const byProbability = calibration.score === "lac";
   const measures = byProbability ? ["Probability", "Threshold"] : ["P-value", "Must exceed"];
-  const rows = prediction.classes.map((each) => classRow(each, byProbability, ["single", "ambiguous"].includes(decision)));
+  const trusted = ["single", "ambiguous"].includes(decision) && !prediction.ignored.includes(likeliest);
+  const rows = [
+    ...prediction.classes.map((each) => classRow(each, byProbability, trusted, likeliest)),
+    ...Object.entries(prediction.ignored_probabilities).map((each) => ignoredRow(each, byProbability)),
+  ];
   const remarks = prediction.notes.filter((note) => !alarms.some((alarm) => alarm.message === note));
   if (!byProbability && calibration.confidence) {
     remarks.push("This calibration asks for confidence, which admits some classes that their p-values would not.");

@@ -27,12 +27,15 @@ const SCORES = ["lac", "aps", "raps", "saps", "margin"].map((name) => [name, nam
 const percentage = (attributes) => h("input", { type: "number", min: 1, max: 99.999, step: "any", ...attributes });
 // Written as a decimal, since 99.9 / 100 is not 0.999 in binary.
 const share = (input) => `${input.valueAsNumber}e-2`;
+// One to a line, since a diagnosis's name may hold any other separator.
+const lines = (area) => area.value.split("\n").map((line) => line.trim()).filter(Boolean);
 
 export function calibrationForm(model, onSubmit) {
   const data = h("input", { type: "file", multiple: true, required: true });
   const labels = h("input", { type: "file" });
   const coverage = percentage({ value: 95, required: true });
   const own = model.classes.map((label) => [label, percentage({ placeholder: "as for all" })]);
+  const [merge, ignore] = [0, 1].map(() => h("textarea", { rows: 2, spellcheck: "false" }));
   const [unit, confidence, activate, method, score] = [UNITS, CONFIDENCES, ACTIVATIONS, METHODS, SCORES].map((each) =>
     select(each),
   );
@@ -46,6 +49,8 @@ export function calibrationForm(model, onSubmit) {
         share(coverage),
         ...own.filter(([, input]) => input.value).map(([label, input]) => `${label}:${share(input)}`),
       ],
+      merge: lines(merge),
+      ignore: lines(ignore),
       confidence: confidence.value,
       activate: activate.value,
       method: method.value,
@@ -94,6 +99,11 @@ export function calibrationForm(model, onSubmit) {
     more(
       "Coverage for each diagnosis",
       own.map(([label, input]) => field(`${label} (%)`, input)),
+    ),
+    more(
+      "Rare or absent diagnoses",
+      field("Merge", merge, "One to a line, as cancer:gleason3,gleason4. It is guaranteed as a whole, not for each."),
+      field("Ignore", ignore, "One diagnosis to a line. It is never in a set, and never ruled out."),
     ),
     more("Advanced", field("Method", method), field("Score", score)),
     h("div", {}, h("button.primary", {}, "Calibrate")),

@@ -1,7 +1,7 @@
 // An upload and the job that it starts, with their progress and a way to cancel.
 
 import { fetchJson } from "./api.js";
-import { button, fill, focusOn, h, notice } from "./dom.js";
+import { button, fill, focusOn, h, notes, notice } from "./dom.js";
 import { guarded, problemBox } from "./problems.js";
 
 const FIRST_PAUSE_MS = 200;
@@ -13,6 +13,7 @@ const isPassing = (problem) => problem.status === 0 || problem.status >= 500;
 export class JobPanel {
   #stage = h("div", { role: "status" });
   #bar = h("progress", { max: 1, "aria-label": "Progress" });
+  #notes = h("div", { "aria-live": "polite" });
   #trouble = h("div");
   #cancel = null;
   #controls = h(
@@ -26,7 +27,8 @@ export class JobPanel {
   );
 
   constructor(title) {
-    this.element = h("section.card.stack", {}, h("h2", {}, title), this.#stage, this.#controls, this.#trouble);
+    const parts = [this.#stage, this.#controls, this.#notes, this.#trouble];
+    this.element = h("section.card.stack", {}, h("h2", {}, title), parts);
   }
 
   /** Resolves to the job if it succeeded, and otherwise says why not. */
@@ -51,6 +53,7 @@ export class JobPanel {
 
   async follow(job) {
     const path = `jobs/${job.id}`;
+    fill(this.#notes, job.notes.length > 0 && notice("warn", "Seen in the upload:", notes(job.notes)));
     this.#cancel = () => fetchJson(`${path}/cancel`, { method: "POST" });
     for (let pause = FIRST_PAUSE_MS; ; pause = Math.min(1.3 * pause, LONGEST_PAUSE_MS)) {
       try {

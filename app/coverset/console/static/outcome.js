@@ -10,7 +10,8 @@ const NONE = "None of these";
 export const outcomeInWords = ({ label, audited }) => `${label ?? NONE}${audited ? ", picked at random" : ""}`;
 
 export function outcomeForm(prediction, onSaved) {
-  const labels = [...prediction.classes.map((each) => each.label), null];
+  const answered = prediction.classes.flatMap((each) => [each.label, ...each.members]);
+  const labels = [...new Set([...answered, ...prediction.ignored]), null];
   // Nothing is chosen beforehand: the model's own answer as a default would flatter its coverage.
   const choice = select([["", "Choose…"], ...labels.map((label, index) => [index, label ?? NONE])], { required: true });
   const audited = h("input", { type: "checkbox" });

@@ -33,6 +33,9 @@ export function apart(first, second) {
 export const calibrationName = ({ source, id }) =>
   `${source === "reference" ? "reference calibration" : "calibration"} ${shortId(id)}`;
 
+/** A class's name, with its members if it is merged. */
+export const withMembers = ({ label, members }) => (members.length ? `${label} (${members.join(", ")})` : label);
+
 /** The labels that are in a set only by force. */
 export const forcedLabels = (classes) =>
   classes.filter((each) => each.added || each.guarantee.always_included).map((each) => each.label);

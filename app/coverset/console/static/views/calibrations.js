@@ -6,7 +6,7 @@ import { calibrationForm } from "../calibration-form.js";
 import { button, dialog, fill, focusOn, h, notes, notice, table } from "../dom.js";
 import { JobPanel, recentJobs } from "../jobs.js";
 import { guarded, loader } from "../problems.js";
-import { asked, calibrationName, count, moment, number, percent, shortId } from "../words.js";
+import { asked, calibrationName, count, moment, number, percent, shortId, withMembers } from "../words.js";
 
 function promise({ guaranteed, approximate, always_included: always, patients_needed: needed }, unit) {
   if (always) return `In every set${needed ? `: needs ${count(needed, `more ${unit}`)}` : ""}`;
@@ -14,15 +14,16 @@ function promise({ guaranteed, approximate, always_included: always, patients_ne
   return approximate ? "Approximate" : "Guaranteed";
 }
 
-function guarantees({ classes, unit }, alarmed) {
-  const rows = classes.map(({ label, guarantee }) => [
-    label,
+function guarantees({ classes, ignored, unit }, alarmed) {
+  const rows = classes.map(({ guarantee, ...named }) => [
+    withMembers(named),
     unit === "patient" ? number(guarantee.patients) : "–",
     number(guarantee.images),
     asked(guarantee.coverage),
     percent(Math.floor(1000 * guarantee.lower_bound) / 1000),
     alarmed ? "In doubt: an alarm rings" : promise(guarantee, unit),
   ]);
+  rows.push(...ignored.map((label) => [label, "–", "–", "–", "–", "Ignored: never in a set"]));
   return table(["Diagnosis", "Patients", "Images", "Coverage asked", "At least (95% sure)", "Promise"], rows);
 }
 
@@ -45,6 +46,15 @@ function facts(calibration) {
 const heldBack = ({ held_back: reasons, activations }) =>
   reasons.length > 0 && !activations.length && notice("warn", "Held back.", notes(reasons));
 
+function adviceList({ advice, active }, isNewest) {
+  const item = ({ message, options }) => {
+    const fields = Object.entries(options).flatMap(([name, values]) => values.map((value) => `${name}=${value}`));
+    return h("li", {}, message, fields.length > 0 && h("div.soft", {}, `Calibrate again with: ${fields.join(" · ")}`));
+  };
+  const title = h("summary", {}, "How to get more single answers");
+  return advice.length > 0 && h("details", { open: active || isNewest }, title, h("ol.notes", {}, advice.map(item)));
+}
+
 function showReport(path) {
   const place = h("div.report");
   dialog("Calibration report", place, null, "large");
@@ -54,7 +64,7 @@ function showReport(path) {
   );
 }
 
-function calibrationCard(model, calibration, alarms, onActivated) {
+function calibrationCard(model, calibration, alarms, onActivated, isNewest) {
   const path = modelPath(model, `calibrations/${calibration.id}`);
   const trouble = h("div");
   const isReference = calibration.source === "reference";
@@ -93,6 +103,7 @@ function calibrationCard(model, calibration, alarms, onActivated) {
       guarantees(calibration, alarms.length > 0),
       notes(calibration.notes),
     ),
+    adviceList(calibration, isNewest),
   );
 }
 
@@ -107,7 +118,7 @@ export function calibrationsView(model, refreshModels) {
         fetchJson(`models/${encodeURIComponent(model.name)}`),
       ]);
       return all.length
-        ? all.map((each) => calibrationCard(model, each, each.active ? alarms : [], onActivated))
+        ? all.map((each, index) => calibrationCard(model, each, each.active ? alarms : [], onActivated, index === 0))
         : h("p.soft", {}, "There are none yet.");
     });
 
