@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 
 from coverset.model.bundle import VIEWS, Bundle
-from coverset.model.network import _view, load_network
+from coverset.model.network import load_network, view_of
 
 
 def run_wsinfer(bundle: Bundle, slide: Path, workers: int) -> tuple[int, float]:
@@ -51,4 +51,4 @@ class _FromUnitRange(torch.nn.Module):
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         # The network's own forward pass would be traced for one batch size only.
         network, scaled = self.network, self.network.normalise(255 * images)
-        return torch.stack([network.model(_view(scaled, *view)) for view in VIEWS[: network.views]]).mean(dim=0)
+        return torch.stack([network.model(view_of(scaled, *view)) for view in VIEWS[: network.views]]).mean(dim=0)

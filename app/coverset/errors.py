@@ -61,6 +61,10 @@ class NotCalibrated(Conflict):
     """The model has no calibration that is valid for its scoring pipeline here."""
 
 
+class Retired(NotCalibrated):
+    """The model is no longer served."""
+
+
 class Unauthenticated(CoversetError):
     """A key is needed, and none or a wrong one was given."""
 

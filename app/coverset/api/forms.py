@@ -56,7 +56,7 @@ class Form(Generic[Fields]):
         }
         # A form has no null: a field is sent or left out.
         texts = {name: _without_null(field) for name, field in schema["properties"].items()}
-        required = list(self.one_of) if len(self.one_of) == 1 else []
+        required = [*(self.one_of if len(self.one_of) == 1 else ()), *schema.get("required", ())]
         body = {"title": self.name, "type": "object", "properties": files | texts, "required": required}
         return {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": body}}}}
 

@@ -1,5 +1,6 @@
 """What a labelled upload's names and tables show, before any image is decoded or any slide opened."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -30,12 +31,20 @@ def check_upload(
     return [] if labelled is None else check_labelled(labelled, options, classes)
 
 
-def check_labelled(labelled: LabelledSet, options: CalibrationOptions, classes: Sequence[str] | None) -> list[str]:
-    """The same, for data that are already open."""
+def check_labelled(
+    labelled: LabelledSet, options: CalibrationOptions, classes: Sequence[str] | None, share: float = 1
+) -> list[str]:
+    """The same, for data that are already open, of whose patients only a `share` may be going to calibrate."""
     unit = resolve_unit(labelled.has_patients, options.unit)
     choices = Choices.asked(options, labelled.classes if classes is None else classes)
     labels = choices.class_map.model_labels(np.array([image.label for image in labelled.images], dtype=np.intp))
     ids = [image.patient for image in labelled.images] if unit == "patient" else None
     if not any(patients := patients_by_label(choices, labels, ids)):
         raise InvalidInput("Every image is of an ignored class, so none could set a threshold. Ignore fewer.")
-    return shortfall_notes(choices, shortfalls(choices, patients), unit)
+    patients = [set(list(each)[: math.ceil(share * len(each))]) for each in patients]
+    notes = shortfall_notes(choices, shortfalls(choices, patients), unit)
+    return (
+        [f"Only {share:.0%} of the {unit}s will calibrate, and these are counted.", *notes]
+        if notes and share < 1
+        else notes
+    )

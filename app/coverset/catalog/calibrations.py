@@ -8,10 +8,10 @@ from typing import Any
 from sqlalchemy import Connection, RowMapping
 
 from coverset.calibration.data import CalibrationData
-from coverset.errors import NotFound
+from coverset.errors import NotFound, Retired
 from coverset.schemas.calibrations import CalibrationSummary, StoredCalibration
 from coverset.schemas.predictions import Alarm
-from coverset.store import calibrations, monitoring
+from coverset.store import calibrations, monitoring, retirements
 from coverset.store.database import Database
 
 
@@ -45,7 +45,14 @@ class StoredCalibrations:
     def active_now(self) -> str | None:
         """Asks the store each time, so an activation by any process applies to the next request."""
         with self._database.read() as connection:
+            if retirements.has(connection, self._model):
+                raise Retired(
+                    f"Model '{self._model}' is retired. Use another, or restore it (`coverset retire --undo`)."
+                )
             return self.active_id(connection)
+
+    def require_in_use(self) -> None:
+        self.active_now()
 
     def active_id(self, connection: Connection) -> str | None:
         return calibrations.active_upload(connection, self._model) or self.bundled_id

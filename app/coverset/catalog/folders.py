@@ -1,17 +1,13 @@
-"""Finds models by name, and notices when their files change."""
+"""Finds bundles by name in the folders of models."""
 
+import os
 import re
-import threading
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Generic, TypeVar
 
 from coverset.errors import Conflict, InvalidInput, NotFound
-from coverset.model.bundle import CALIBRATION_FILE, CONFIG_FILE, HEAD_FILE, TUNING_FILE, WEIGHTS_FILE
-from coverset.model.loading import Loading
-
-Loaded = TypeVar("Loaded")
+from coverset.model.bundle import CALIBRATION_FILE, CONFIG_FILE, HEAD_FILE, PENDING_FILE, TUNING_FILE, WEIGHTS_FILE
 
 _IN_WHEEL = Path(__file__).parents[1] / "reference_models"
 PACKAGED = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parents[3] / "models"
@@ -37,35 +33,22 @@ def new_bundle_path(folder: Path, name: str) -> Path:
         raise InvalidInput("A model's name is up to 64 letters, digits, '.', '_' or '-', and starts with no symbol.")
     if (folder / name).exists() or name in model_names([PACKAGED]):
         raise Conflict(f"The name '{name}' is taken. Choose another, since calibrations are filed under it.")
-    folder.mkdir(parents=True, exist_ok=True)
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        raise Conflict("The models' folder can't be written to. Set COVERSET_MODELS to one that can.")
     return folder / name
 
 
 def _is_bundle(root: Path, name: str) -> bool:
-    return bool(_FOLDER_NAME.fullmatch(name)) and any(
-        _version(root / name / file) for file in (CONFIG_FILE, WEIGHTS_FILE)
-    )
+    if not _FOLDER_NAME.fullmatch(name) or _version(root / name / PENDING_FILE):
+        return False
+    return any(_version(root / name / file) for file in (CONFIG_FILE, WEIGHTS_FILE))
 
 
-class Catalog(Generic[Loaded]):
-    """Keeps what `load` made of each bundle until the bundle's files change."""
-
-    def __init__(self, folders: Sequence[Path], load: Callable[[Path], Loaded]) -> None:
-        self._folders = [folder.resolve() for folder in folders]
-        self._load = load
-        self._loaded: dict[str, tuple[object, Loading[Loaded]]] = {}
-        self._lock = threading.Lock()
-
-    def names(self) -> list[str]:
-        return model_names(self._folders)
-
-    def get(self, name: str) -> Loaded:
-        path = bundle_path(self._folders, name)
-        version = [_version(path / file) for file in _FILES]
-        with self._lock:
-            if name not in self._loaded or self._loaded[name][0] != version:
-                self._loaded[name] = version, Loading(name, partial(self._load, path))
-        return self._loaded[name][1].get()
+def bundle_version(path: Path) -> object:
+    """Changes whenever one of the bundle's files does."""
+    return [_version(path / file) for file in _FILES]
 
 
 def _version(path: Path) -> tuple[int, int, int] | None:

@@ -31,7 +31,7 @@ class Predictor(NamedTuple):
 
 
 class LoadedModel:
-    def __init__(self, path: Path, database: Database, on_batch: Callable[[int], None]) -> None:
+    def __init__(self, path: Path, database: Database, on_batch: Callable[[int], None] = lambda size: None) -> None:
         self.bundle = Bundle.open(path)
         self.name, self.config = self.bundle.name, self.bundle.config
         self.engines = Engines(self.bundle, on_batch)

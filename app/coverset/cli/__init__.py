@@ -6,6 +6,7 @@ import typer
 from pydantic import ValidationError
 
 from coverset.cli import keys
+from coverset.cli.adapt import adapt, retire
 from coverset.cli.calibrate import activate, calibrate
 from coverset.cli.evaluate import evaluate
 from coverset.cli.importing import import_model
@@ -22,7 +23,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (serve, predict, calibrate, activate, evaluate, train, tune, worker, backup, purge, move_store, openapi):
+_FOR_MODELS = (serve, adapt, predict, calibrate, activate, evaluate, train, tune, retire)
+for command in (*_FOR_MODELS, worker, backup, purge, move_store, openapi):
     app.command()(command)
 app.command("import")(import_model)
 app.add_typer(keys.app, name="keys")

@@ -69,10 +69,10 @@ def calibrate(
     if as_json:
         print(calibration.model_dump_json(indent=2))
     else:
-        _show(calibration)
+        show_calibration(calibration)
 
 
-def _show(calibration: "StoredCalibration") -> None:
+def show_calibration(calibration: "StoredCalibration") -> None:
     state = "active" if calibration.active else "stored, but not active"
     say(f"Calibration {calibration.id} is {state}.")
     say(f"{calibration.images} images, by {calibration.unit}; {calibration.duplicates} repeats were counted once.")
@@ -117,7 +117,7 @@ def activate(
         loaded = service.models.get(model)
         stored = loaded.calibrations.newest_first()
         if id and len(matches := [each.id for each in stored if each.id.startswith(id)]) == 1:
-            return _show(service.calibrations.activate(loaded, matches[0], OWNER))
+            return show_calibration(service.calibrations.activate(loaded, matches[0], OWNER))
     rows = ((each.id, f"{each.created_at:%Y-%m-%d %H:%M}", each.source, each.unit, each.active) for each in stored)
     print_table(["id", "made (UTC)", "source", "unit", "active"], rows)
     if id:

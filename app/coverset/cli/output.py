@@ -59,5 +59,5 @@ def print_error(error: Exception) -> None:
 
         error = invalid_options(error.errors())
     say(f"Error: {error}", stderr=True)
-    if isinstance(error, FaultyRows):
+    if isinstance(error, FaultyRows) and error.faults:
         print_table(["row", "file", "problem"], ((f.row, f.file, f.problem) for f in error.faults), stderr=True)

@@ -1,7 +1,11 @@
 """A bundle's engines on this machine, and which of them reproduces a calibration's control images."""
 
+import hashlib
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -17,23 +21,35 @@ from coverset.model.tuning import Tuning
 # The most that a control's logit may differ from the stored one. benchmarks/numerics.py measures what that admits.
 TOLERANCE = 2e-4
 
+# Models that differ only in their heads share their engines, for as long as any of them is loaded.
+_LOADED: WeakValueDictionary[object, BatchedEngine] = WeakValueDictionary()
+_STARTING = threading.Lock()
+
 
 class Engines:
     """Loads each engine when it is first needed, and passes over one that fails to load."""
 
-    def __init__(self, bundle: Bundle, on_batch: Callable[[int], None] = lambda size: None) -> None:
+    def __init__(
+        self, bundle: Bundle, on_batch: Callable[[int], None] = lambda size: None, tuning: Tuning | None = None
+    ) -> None:
         self.bundle = bundle
-        self.tuning = Tuning.of(bundle)
+        self.tuning = tuning or Tuning.of(bundle)
         self._on_batch = on_batch
         loaders = engine_loaders(bundle, self.tuning.plan)
-        self._runners = {name: Loading(bundle.name, partial(self._start, load)) for name, load in loaders.items()}
+        self._runners = {name: Loading(bundle.name, partial(self._start, name, load)) for name, load in loaders.items()}
         self.names = list(loaders)
 
     def runner(self, engine: str) -> Runner:
         return self._runners[engine].get()
 
-    def _start(self, load: Callable[[], Engine]) -> Runner:
-        return Runner(BatchedEngine(load(), self.bundle.config.preprocessing, self._on_batch), self.bundle.head)
+    def _start(self, name: str, load: Callable[[], Engine]) -> Runner:
+        config, plan = self.bundle.config, None if is_exact(name) else self.tuning.plan
+        network = replace(config, classes=config.network_classes, base_classes=None, tile_microns=None)
+        key = name, network.to_bytes(), hashlib.sha256(self.bundle.weights).digest(), plan and plan.digest
+        with _STARTING:
+            if (batched := _LOADED.get(key)) is None:
+                batched = _LOADED[key] = BatchedEngine(load(), config.preprocessing, self._on_batch)
+        return Runner(batched, self.bundle.head)
 
     def _working(self, *, exact: bool = False) -> Iterator[str]:
         failure, found = None, False

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 
 from coverset.catalog.loaded_model import Predictor
 from coverset.conformal.runs import OPENING_ODDS
+from coverset.durable import write_private
 from coverset.errors import InvalidInput
 from coverset.images.slides.grid import require_scale
 from coverset.images.slides.locating import main_file
@@ -22,7 +23,6 @@ from coverset.slides.pictures import draw_pictures
 from coverset.slides.summary import summarise
 from coverset.slides.tiles import TILES_FILE, Parts, Tiles, encode
 from coverset.store import monitoring, result_files
-from coverset.store.durable import write_private
 
 _SURVEY_SHARE = 0.05
 

@@ -9,8 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 from sqlalchemy import Connection
 
-from coverset.catalog.folders import Catalog
-from coverset.catalog.loaded_model import LoadedModel
+from coverset.catalog.catalog import Catalog
 from coverset.images import Limits
 from coverset.jobs.scoring import OnProgress
 from coverset.store import jobs
@@ -32,7 +31,7 @@ class Attempt:
     job: Mapping[str, Any]
     upload: Upload
     store: Store
-    models: Catalog[LoadedModel]
+    models: Catalog
     limits: Limits
     _abandon: threading.Event
     _watch: OnProgress | None

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
+from coverset.jobs.adapt import run_adaptation
 from coverset.jobs.analyse_slide import run_slide
 from coverset.jobs.attempt import Attempt, LastStep
 from coverset.jobs.calibrate import run_calibration
 from coverset.schemas.calibrations import StoredCalibration
+from coverset.schemas.models import Adaptation
 from coverset.schemas.slides import SlideSummary
 
 
@@ -29,4 +31,5 @@ class JobKind:
 KINDS = {
     "calibration": JobKind(run_calibration, StoredCalibration, shared=True, purged_as=None),
     "slide": JobKind(run_slide, SlideSummary, shared=False, purged_as="slides"),
+    "adaptation": JobKind(run_adaptation, Adaptation, shared=True, purged_as=None),
 }

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from tempfile import TemporaryFile
+from typing import Any
 
 import numpy as np
 
@@ -44,7 +45,8 @@ def calibration_data(
     labels = class_map.model_labels(embedded.labels, embedded.logits[0]) if class_map else embedded.labels
     patients, controls = embedded.patients, list(control_files().values())
     own_parts = (embedded.embeddings(rows)[:, : len(names), 0].astype(np.float16) for rows in embedded.in_parts())
-    embeddings, classes = np.concatenate([*own_parts]).swapaxes(0, 1), embedded.logits.shape[2]
+    embeddings: Any = np.concatenate([*own_parts]).swapaxes(0, 1)
+    classes = embedded.logits.shape[2]
     scope, distances = fit_scope(embeddings, embedded.appearances, embedded.resavings, labels, patients, classes)
     salt = hashlib.sha256(b"".join(embedded.digests)).hexdigest()
     return CalibrationData(

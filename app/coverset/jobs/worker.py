@@ -8,8 +8,7 @@ from functools import partial
 
 import structlog
 
-from coverset.catalog.folders import Catalog
-from coverset.catalog.loaded_model import LoadedModel
+from coverset.catalog.catalog import Catalog
 from coverset.errors import CoversetError, StoreUnavailable
 from coverset.images import Limits
 from coverset.jobs.attempt import Abandoned, Attempt
@@ -32,7 +31,7 @@ SWEEP_SECONDS = 5
 class Worker:
     """Each kind of job has a thread of its own, so that a long slide doesn't hold up a calibration."""
 
-    def __init__(self, store: Store, models: Catalog[LoadedModel], limits: Limits) -> None:
+    def __init__(self, store: Store, models: Catalog, limits: Limits) -> None:
         self._store, self._models, self._limits = store, models, limits
         self._queues = {kind: JobQueue(store, kind, self.run) for kind in KINDS}
         self._stop = threading.Event()

@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 from safetensors import SafetensorError
 
@@ -20,6 +22,8 @@ FORMAT_VERSION = 2
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
 HEAD_FILE = "head.safetensors"
+# Holds the id of the job that is making the bundle, which is hidden until the file is gone.
+PENDING_FILE = ".pending"
 TUNING_FILE = "tuning.npz"
 CALIBRATION_FILE = "calibration.npz"
 # For each view of an image: whether rows and columns swap, and which of the two then flip.
@@ -57,9 +61,9 @@ class ModelConfig:
         scratch: Path | None = None,
         keep_going: Callable[[], None] = lambda: None,
     ) -> AbstractContextManager[LabelledSet]:
-        """Open labelled data with the model's classes, and cut any slides as its predictions do."""
+        """Open labelled data with the model's classes, or else its own, and cut any slides as its predictions do."""
         options: dict[str, Any] = {"preprocessing": self.preprocessing, "scratch": scratch, "keep_going": keep_going}
-        return open_labelled(data, table, self.classes, self.tile_microns, limits, **options)
+        return open_labelled(data, table, self.classes or None, self.tile_microns, limits, **options)
 
     def to_json(self) -> dict[str, Any]:
         """Lay the config out as timm does, so that `timm.create_model("local-dir:...")` opens the bundle."""
@@ -86,6 +90,9 @@ class ModelConfig:
             },
         }
 
+    def to_bytes(self) -> bytes:
+        return (json.dumps(self.to_json(), indent=2) + "\n").encode()
+
     @classmethod
     def from_json(cls, config: dict[str, Any]) -> "ModelConfig":
         if "coverset" not in config:
@@ -107,7 +114,7 @@ class ModelConfig:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Bundle:
     """A bundle as it was when opened. The weights are held, so the fingerprint is that of what runs."""
 
@@ -121,9 +128,14 @@ class Bundle:
         try:
             config = ModelConfig.from_json(json.loads((path / CONFIG_FILE).read_bytes()))
             head = None if config.base_classes is None else Head.from_bytes((path / HEAD_FILE).read_bytes())
-            return cls(path, config, (path / WEIGHTS_FILE).read_bytes(), head)
+            weights = (path / WEIGHTS_FILE).read_bytes()
         except (OSError, ValueError, LookupError, TypeError, SafetensorError) as error:
             raise damaged(path.name, error) from error
+        with _OPENING:
+            # Models on one base share one copy of its weights.
+            bundle = cls(path, config, next((each.weights for each in _OPEN if each.weights == weights), weights), head)
+            _OPEN.add(bundle)
+        return bundle
 
     @property
     def name(self) -> str:
@@ -153,6 +165,10 @@ class Bundle:
         digest = hashlib.sha256(json.dumps([network, reading], sort_keys=True).encode())
         digest.update(self.weights)
         return digest.hexdigest()
+
+
+_OPEN: WeakSet[Bundle] = WeakSet()
+_OPENING = threading.Lock()
 
 
 def damaged(name: str, error: Exception) -> DamagedBundle:

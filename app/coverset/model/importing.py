@@ -18,9 +18,10 @@ from coverset.images import name_key
 from coverset.images.preprocessing import ColourPolicy, Interpolation, Preprocessing
 from coverset.model.architecture import build_from
 from coverset.model.bundle import HEAD_FILE, ModelConfig
+from coverset.model.bundle_folder import refuse_taken
 from coverset.model.network import Network
 from coverset.model.pretrained import open_checkpoint, open_pretrained
-from coverset.model.saving import refuse_taken, save_bundle
+from coverset.model.saving import save_bundle
 from coverset.model.training_hashes import TrainingHashes
 
 

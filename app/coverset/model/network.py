@@ -37,7 +37,7 @@ class Network(nn.Module):
         """The logits and the embeddings, in fp32, as `Engine` describes them."""
         model: Any = self.model
         images = self.normalise(pixels.permute(0, 3, 1, 2)).to(next(model.parameters()).dtype)
-        views, tapped = torch.cat([_view(images, *view) for view in VIEWS[: self.views]]), []
+        views, tapped = torch.cat([view_of(images, *view) for view in VIEWS[: self.views]]), []
         if isinstance(model, timm.models.VisionTransformer) and tapped_blocks(len(model.blocks)):
             before = [block - 1 for block in tapped_blocks(len(model.blocks))]
             features, tapped = cast(Any, model).forward_intermediates(views, before, output_fmt="NLC")
@@ -53,7 +53,7 @@ class Network(nn.Module):
         return logits if self._classes else logits[:, :0], embeddings
 
 
-def _view(images: Tensor, swap: bool, axes: tuple[int, ...]) -> Tensor:
+def view_of(images: Tensor, swap: bool, axes: tuple[int, ...]) -> Tensor:
     turned = images.transpose(2, 3) if swap else images
     return turned.flip([axis + 2 for axis in axes]) if axes else turned
 

@@ -1,5 +1,6 @@
 """How the int8 engine is to approximate a network."""
 
+import hashlib
 from dataclasses import dataclass
 
 from coverset.model.head import Floats
@@ -19,3 +20,8 @@ class Plan:
 
     ranges: dict[str, Range]
     tokens: tuple[int, ...]
+
+    @property
+    def digest(self) -> bytes:
+        arrays = (each.mean.tobytes() + each.reach.tobytes() for _, each in sorted(self.ranges.items()))
+        return hashlib.sha256(repr(self.tokens).encode() + b"".join(arrays)).digest()

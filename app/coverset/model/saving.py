@@ -1,24 +1,16 @@
-"""Writes a bundle, whole or not at all."""
+"""Saves a timm model as a bundle."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import safetensors.torch
 import torch
 from torch import Tensor
 
-from coverset.errors import Conflict, ModelFailure
+from coverset.errors import ModelFailure
 from coverset.model.bundle import CONFIG_FILE, WEIGHTS_FILE, ModelConfig
+from coverset.model.bundle_folder import refuse_taken, write_bundle
 from coverset.model.training_hashes import TrainingHashes
-
-CARD_FILE = "README.md"
-
-
-def refuse_taken(path: Path) -> None:
-    if path.exists() or path.is_symlink():
-        raise Conflict(f"There is already a model named '{path.name}'. Choose another name.")
 
 
 def save_bundle(
@@ -35,21 +27,7 @@ def save_bundle(
     if not all(tensor.isfinite().all() for tensor in state_dict.values() if tensor.is_floating_point()):
         raise ModelFailure("Some weights are not numbers, so training diverged. Train with a lower learning rate.")
     weights = safetensors.torch.save({name: _stored(tensor, half) for name, tensor in state_dict.items()})
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".saving-", dir=path.parent) as scratch:
-        # The scratch folder is private. One made inside it follows the umask, so a service's user can read it.
-        draft = Path(scratch, "bundle")
-        draft.mkdir()
-        (draft / WEIGHTS_FILE).write_bytes(weights)
-        (draft / CONFIG_FILE).write_text(json.dumps(config.to_json(), indent=2) + "\n")
-        (draft / CARD_FILE).write_text(card, encoding="utf-8")
-        if hashes is not None:
-            hashes.save(draft)
-        try:
-            draft.rename(path)
-        except OSError:
-            refuse_taken(path)
-            raise
+    write_bundle(path, {WEIGHTS_FILE: weights, CONFIG_FILE: config.to_bytes()}, hashes, card)
 
 
 def _stored(tensor: Tensor, half: bool) -> Tensor:

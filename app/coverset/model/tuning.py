@@ -52,13 +52,12 @@ class Tuning:
     @classmethod
     def _from_arrays(cls, arrays: dict[str, Any]) -> "Tuning":
         ranges = {key.removeprefix("range."): Range(*arrays[key]) for key in arrays if key.startswith("range.")}
+        hashes = None
+        if "seen.salt" in arrays:
+            salt, images = bytes.fromhex(arrays["seen.salt"].item()), frozenset(arrays["seen.images"].tolist())
+            hashes = TrainingHashes(salt, images, None, arrays.get("seen.signatures"))
         return cls(
             Plan(ranges, tuple(arrays["tokens"].tolist())) if ranges else None,
             Scope.from_arrays(arrays),
-            TrainingHashes(
-                bytes.fromhex(arrays["seen.salt"].item()),
-                frozenset(arrays["seen.images"].tolist()),
-                None,
-                arrays.get("seen.signatures"),
-            ),
+            hashes,
         )

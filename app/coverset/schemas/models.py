@@ -10,7 +10,7 @@ from coverset.schemas.predictions import Alarm
 
 class Model(BaseModel):
     name: str = Field(examples=["breast-idc"])
-    status: Literal["ready", "not_calibrated", "damaged"]
+    status: Literal["ready", "not_calibrated", "damaged", "retired"]
     problem: str | None = Field(None, description="Why it is not ready, and what to do.")
     classes: list[str] = []
     architecture: str | None = None
@@ -23,6 +23,16 @@ class Model(BaseModel):
     )
     calibration: StoredCalibration | None = Field(None, description="The active one.")
     alarms: list[Alarm] = Field([], description="While one rings, the calibration above is shown as not guaranteed.")
+
+
+class Adaptation(BaseModel):
+    """A model that was made from a lab's own images, and now serves."""
+
+    kind: Literal["adaptation"]
+    model: str
+    base: str
+    calibration: StoredCalibration
+    notes: list[str]
 
 
 class Readiness(BaseModel):

@@ -47,6 +47,18 @@ class CalibrationOptions(BaseModel):
     )
 
 
+class AdaptOptions(CalibrationOptions):
+    name: str = Field(description="The new model's name.", examples=["our-cells"])
+    base: list[str] = Field(
+        [], description="A served model to build on. With several, or none for all, the one that fits best is chosen."
+    )
+    level: Literal["image"] = Field("image", description="What a label is for.")
+    exact: bool = Field(False, description="Hold half the patients out of the fitting, for an exact guarantee.")
+    tile_microns: float | None = Field(
+        None, ge=1, le=100_000, description="The side of tissue that an image shows, for slides. By default the base's."
+    )
+
+
 class PredictionOptions(BaseModel):
     """Overrides the calibration's own choices for one request."""
 

@@ -10,9 +10,9 @@ from typing import Literal
 from pydantic import BaseModel
 from sqlalchemy import Connection
 
+from coverset.durable import write_private
 from coverset.errors import Forbidden, NotFound, Unauthenticated
 from coverset.store import keys
-from coverset.store.durable import write_private
 from coverset.store.home import Store
 
 Role = Literal["predict", "admin"]

@@ -9,6 +9,7 @@ from coverset.calibration.choices import Choices
 from coverset.calibration.data import CalibrationData
 from coverset.calibration.upload_check import check_labelled, check_upload
 from coverset.catalog.loaded_model import LoadedModel
+from coverset.durable import write_private
 from coverset.errors import Conflict
 from coverset.images import Limits
 from coverset.jobs.calibrate import saving, with_merged_names
@@ -21,7 +22,6 @@ from coverset.service.access import Caller
 from coverset.service.jobs import Job, Jobs
 from coverset.store import calibrations
 from coverset.store.database import Database
-from coverset.store.durable import write_private
 from coverset.store.uploads import Upload
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ class Calibrations:
     def submit(self, model: LoadedModel, upload: Upload, options: CalibrationOptions, caller: Caller) -> Job:
         """Whatever can be known to fail without decoding an image or opening a slide is raised at once."""
         require_classes(model.bundle)
+        model.calibrations.require_in_use()
         classes, microns = model.config.classes, model.config.tile_microns
         notes = check_upload(*upload.labelled(), options, classes, microns, self._limits, upload.folder)
         return self._jobs.accept("calibration", model.name, options, upload, caller, notes=notes)
@@ -52,6 +53,7 @@ class Calibrations:
     ) -> CalibrationData:
         """`on_note` hears of any shortfall of patients before the scoring starts."""
         require_classes(model.bundle)
+        model.calibrations.require_in_use()
         class_map = Choices.asked(options, model.config.classes).class_map
         with with_merged_names(model, class_map).open_labelled(data, table, self._limits) as labelled:
             for note in check_labelled(labelled, options, model.config.classes):
@@ -71,6 +73,7 @@ class Calibrations:
     def activate(self, model: LoadedModel, id: str, caller: Caller) -> StoredCalibration:
         if model.calibrations.get(id).source == "reference" and id != model.calibrations.bundled_id:
             raise Conflict("The model's bundle no longer has this reference calibration. Activate its present one.")
+        model.calibrations.require_in_use()
         model.fitted(id)
         with self._database.write() as connection:
             calibrations.activate(connection, model.name, id, caller.key_id)

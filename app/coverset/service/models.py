@@ -5,17 +5,20 @@ import threading
 import structlog
 
 from coverset.calibration.thresholds import without_guarantee
-from coverset.catalog.folders import Catalog
-from coverset.catalog.loaded_model import LoadedModel
-from coverset.errors import DamagedBundle, NotCalibrated, Unavailable
+from coverset.catalog.catalog import Catalog
+from coverset.errors import DamagedBundle, NotCalibrated, Retired, Unavailable
 from coverset.schemas.models import Model, Readiness
 from coverset.schemas.problems import problem_from
+from coverset.service.access import Caller
+from coverset.store import retirements
+from coverset.store.database import Database
 
 log = structlog.get_logger()
 
 
 class Models:
-    def __init__(self, catalog: Catalog[LoadedModel]) -> None:
+    def __init__(self, catalog: Catalog, database: Database) -> None:
+        self._database = database
         self.names, self.get = catalog.names, catalog.get
         self._warm = threading.Event()
 
@@ -32,6 +35,7 @@ class Models:
                 fingerprint=model.bundle.fingerprint,
             )
             try:
+                model.calibrations.require_in_use()
                 active, described.engine = model.fitted()
                 described.calibration = model.calibrations.get(active.id)
                 if alarms := model.calibrations.alarms(active.id):
@@ -39,16 +43,27 @@ class Models:
                     described.calibration.classes = without_guarantee(described.calibration.classes)
                 described.checks_scope = active.scope_check.can_flag
             except NotCalibrated as error:
-                described.status, described.problem = "not_calibrated", str(error)
+                described.status = "retired" if isinstance(error, Retired) else "not_calibrated"
+                described.problem = str(error)
         except DamagedBundle as error:
             return Model(name=name, status="damaged", problem=str(error))
         return described
 
-    def describe_all(self) -> list[Model]:
-        return [self.describe(name) for name in self.names()]
+    def describe_all(self, *, retired: bool = False) -> list[Model]:
+        return [self.describe(name) for name in self.names(retired=retired)]
+
+    def set_retired(self, name: str, retired: bool, caller: Caller) -> Model:
+        if name not in self.names(retired=True):
+            self.get(name)  # Raises the usual error.
+        with self._database.write() as connection:
+            if retired:
+                retirements.add(connection, name, caller.key_id)
+            else:
+                retirements.remove(connection, name)
+        return self.describe(name)
 
     def warm_up(self) -> None:
-        for name in self.names():
+        for name in [] if self._warm.is_set() else self.names():
             try:
                 model = self.describe(name)
             except Exception as error:

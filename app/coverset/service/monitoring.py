@@ -17,7 +17,7 @@ from coverset.calibration.monitoring import (
     other_diagnoses,
     warnings,
 )
-from coverset.catalog.folders import Catalog
+from coverset.catalog.catalog import Catalog
 from coverset.catalog.loaded_model import LoadedModel
 from coverset.conformal.audits import Sampling
 from coverset.conformal.drift import ImageDriftTest
@@ -44,7 +44,7 @@ _NOT_RANDOM = (
 class Monitor:
     """Every process replays the same stored observations, so all of them reach the same alarms."""
 
-    def __init__(self, database: Database, models: Catalog[LoadedModel], metrics: Metrics) -> None:
+    def __init__(self, database: Database, models: Catalog, metrics: Metrics) -> None:
         self._database, self._models, self._metrics = database, models, metrics
         self._images_lock, self._audits_lock = threading.Lock(), threading.Lock()
         # By series: the test, and the number of the last observation that it was given.

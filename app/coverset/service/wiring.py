@@ -2,15 +2,16 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 import structlog
 
-from coverset.catalog.folders import Catalog
+from coverset.catalog.catalog import Catalog
 from coverset.catalog.loaded_model import LoadedModel
-from coverset.errors import InvalidInput, NotFound
+from coverset.errors import InvalidInput, NotFound, StoreUnavailable
 from coverset.jobs.worker import Worker
 from coverset.service.access import Access
+from coverset.service.adaptations import Adaptations
 from coverset.service.admission import Admission
 from coverset.service.calibrations import Calibrations
 from coverset.service.jobs import Jobs
@@ -38,17 +39,19 @@ class Service:
         self.metrics = metrics = Metrics()
         catalog = Catalog(
             settings.model_folders,
+            store.database,
             lambda path: LoadedModel(path, store.database, metrics.batch_size.labels(path.name).observe),
         )
         self.access = Access(store)
         self.admission = Admission(store, settings, metrics)
-        self.models = Models(catalog)
+        self.models = Models(catalog, store.database)
         self.predictions = Predictions(store, limits, metrics)
         self.monitor = Monitor(store.database, catalog, metrics)
         self.record = Record(store, self.monitor)
         self.worker = Worker(store, catalog, limits)
         self.jobs = Jobs(store, self.worker)
         self.calibrations = Calibrations(store.database, self.jobs, limits)
+        self.adaptations = Adaptations(store.database, catalog, self.jobs, limits)
         self.slides = Slides(store, self.jobs)
         self._watcher = threading.Thread(target=self._watch_models, name="models", daemon=True)
         self._closing = threading.Event()
@@ -67,9 +70,12 @@ class Service:
         self.store.close()
 
     def _watch_models(self) -> None:
-        self.models.warm_up()
-        while not self._closing.wait(_ALARM_SECONDS):
-            self.monitor.check_all()
+        while not self._closing.is_set():
+            # Readiness reports a store that can't be reached.
+            with suppress(StoreUnavailable):
+                self.models.warm_up()
+                self.monitor.check_all()
+            self._closing.wait(_ALARM_SECONDS)
 
 
 @contextmanager

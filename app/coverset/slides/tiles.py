@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from coverset.calibration.class_map import ClassMap
 from coverset.calibration.decisions import DecisionRule
+from coverset.durable import write_private
 from coverset.images.slides.grid import TilePositions
 from coverset.inference.runner import ImageOutputs
-from coverset.store.durable import write_private
 
 Tiles = NDArray[np.void]
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from sqlalchemy import Connection, func, inspect, select
 from sqlalchemy.exc import OperationalError
 
+from coverset.durable import write_private
 from coverset.errors import Conflict, StoreUnavailable
 from coverset.store import jobs, result_files, sqlite
 from coverset.store.database import Database, migrate
-from coverset.store.durable import write_private
 from coverset.store.home import SECRET_FILE, Store
 from coverset.store.postgres import postgres_engine
 from coverset.store.tables import calibrations, metadata

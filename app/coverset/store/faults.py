@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from coverset.durable import write_private
 from coverset.errors import Fault
-from coverset.store.durable import write_private
 
 KEPT_SECONDS = 24 * 3600
 

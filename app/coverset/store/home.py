@@ -8,10 +8,10 @@ from pathlib import Path
 from filelock import FileLock
 from sqlalchemy import inspect, select
 
+from coverset.durable import write_private
 from coverset.errors import StoreUnavailable
 from coverset.store import sqlite
 from coverset.store.database import Database, migrate
-from coverset.store.durable import write_private
 from coverset.store.postgres import postgres_engine
 from coverset.store.tables import secret_checks
 

@@ -55,8 +55,8 @@ def newest_first(
     return connection.execute(statement.order_by(jobs.c.created_at.desc()).limit(limit).offset(offset)).mappings().all()
 
 
-def unfinished(connection: Connection) -> Sequence[str]:
-    return connection.scalars(select(jobs.c.id).where(_UNFINISHED).order_by(jobs.c.created_at)).all()
+def unfinished(connection: Connection, **equal: str) -> Sequence[str]:
+    return connection.scalars(select(jobs.c.id).where(_UNFINISHED).filter_by(**equal).order_by(jobs.c.created_at)).all()
 
 
 def succeeded(connection: Connection) -> Sequence[str]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from coverset.store.durable import sync, write_private
+from coverset.durable import sync, write_private
 
 
 def save(folder: Path, job_id: str, files: Mapping[str, bytes]) -> None:

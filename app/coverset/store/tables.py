@@ -88,6 +88,14 @@ activations = Table(
     Index("ix_activations_model", "model", "id"),
 )
 
+retirements = Table(
+    "retirements",
+    metadata,
+    Column("model", String, primary_key=True),
+    Column("key_id", ForeignKey("keys.id")),
+    Column("created_at", UtcTime, nullable=False, default=now),
+)
+
 predictions = Table(
     "predictions",
     metadata,

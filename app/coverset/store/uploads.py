@@ -12,8 +12,8 @@ from typing import IO
 
 from filelock import FileLock, Timeout
 
+from coverset.durable import sync, write_private
 from coverset.images import File
-from coverset.store.durable import sync, write_private
 
 _IN_MEMORY_BYTES = 1 << 20
 
@@ -94,7 +94,7 @@ class Upload:
     def link(self, field: str, target: Path) -> None:
         """Stand for a file or folder that is read where it lies, and that outlasts the upload."""
         self.path(field).symlink_to(target)
-        self._parts.append(_Part(field, "", 0))
+        self._parts.append(_Part(field, f"{field}{target.suffix}", 0, target.stat().st_size))
 
     def path(self, field: str) -> Path:
         return self.folder / field

@@ -1,4 +1,4 @@
-"""Trains the last layer alone: one pass over the images, then a logistic regression."""
+"""Trains the last layer alone, as adapting does, but into the network's own classifier."""
 
 from typing import Any
 
@@ -6,61 +6,38 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from coverset.model.network import Network
-from coverset.training.backbone import heads
+from coverset.images import Preprocessing
+from coverset.model.architecture import heads
+from coverset.model.bundle import VIEWS
+from coverset.model.network import Network, view_of
 from coverset.training.batches import PASS_SIZE, in_parts, outputs_of
 from coverset.training.examples import Examples
-from coverset.training.objective import loss_weights, validate, weighted_loss
+from coverset.training.head_fitting import FEWEST_PATIENTS, fit_head, views_for
+from coverset.training.objective import validate
 from coverset.training.progress import Validation
 from coverset.training.recipe import Recipe
 from coverset.training.splits import Fold
 from coverset.training.tuner import OnStage
 
-PENALTIES = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0001)
 
-
-def fit_head(network: Network, examples: Examples, fold: Fold, recipe: Recipe, on_progress: OnStage) -> Validation:
-    """Keep the ridge penalty with the lowest validation loss."""
-    features = _features(network, examples, fold, on_progress)
-    training, validation = features.tensor_split([len(fold.training)])
-    centre, spread = training.mean(dim=0), training.std(dim=0).clamp(min=1e-3)
-    labels, weights = torch.from_numpy(examples.labels[fold.training]), loss_weights(examples, fold.training, recipe)
-    layer = torch.nn.Linear(features.shape[1], len(examples.classes))
-    for parameter in layer.parameters():
-        torch.nn.init.zeros_(parameter)
-    candidates = []
-    for penalty in PENALTIES:
-        _regress(layer, (training - centre) / spread, labels, weights, penalty)
-        matrix = layer.weight.detach() / spread
-        bias = layer.bias.detach() - matrix @ centre
-        candidates.append((validate(validation @ matrix.T + bias, examples, fold.validation, recipe), matrix, bias))
-    scores, matrix, bias = min(candidates, key=lambda candidate: candidate[0].loss)
-    for head in heads(network.model):
-        head.load_state_dict({"weight": matrix.view_as(head.get_parameter("weight")), "bias": bias})
-    return scores
-
-
-def _features(network: Network, examples: Examples, fold: Fold, on_progress: OnStage) -> Tensor:
+def train_head(network: Network, examples: Examples, fold: Fold, recipe: Recipe, on_progress: OnStage) -> Validation:
     model: Any = network.model
+    views = VIEWS[: views_for(len(fold.training), Preprocessing(*examples.pixels.shape[1:3]))]
 
     def embed(images: Tensor) -> Tensor:
-        features: Tensor = model.forward_head(model.forward_features(images), pre_logits=True)
-        return features
+        each = (model.forward_head(model.forward_features(view_of(images, *view)), pre_logits=True) for view in views)
+        return torch.stack([features.flatten(1) for features in each], dim=1)
 
-    parts, found = in_parts(np.concatenate([fold.training, fold.validation]), PASS_SIZE), []
+    # The fitting wants its rows in a random order.
+    training = np.random.default_rng(recipe.seed).permutation(fold.training)
+    parts, found = in_parts(training, PASS_SIZE), []
     for rows in parts:
-        found.append(outputs_of(embed, network, examples, rows))
+        found.append(outputs_of(embed, network, examples, rows).numpy())
         on_progress("features", len(found), len(parts))
-    return torch.cat(found)
-
-
-def _regress(layer: torch.nn.Linear, features: Tensor, labels: Tensor, weights: Tensor, penalty: float) -> None:
-    optimiser = torch.optim.LBFGS(layer.parameters(), max_iter=200, history_size=10, line_search_fn="strong_wolfe")
-
-    def objective() -> Tensor:
-        optimiser.zero_grad()
-        loss = weighted_loss(layer(features), labels, weights) / len(labels) + penalty / 2 * layer.weight.square().sum()
-        loss.backward()
-        return loss
-
-    optimiser.step(objective)
+    patients = examples.patients[training]
+    owners = patients if len(np.unique(patients)) >= FEWEST_PATIENTS else training
+    head = fit_head([np.concatenate(found).__getitem__], examples.labels[training], owners, len(examples.classes)).head
+    for layer in heads(model):
+        weight = torch.from_numpy(head.weight).reshape_as(layer.get_parameter("weight"))
+        layer.load_state_dict({"weight": weight, "bias": torch.from_numpy(head.bias)})
+    return validate(outputs_of(model, network, examples, fold.validation), examples, fold.validation, recipe)

@@ -15,6 +15,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
 from coverset.conformal.arrays import Indices
+from coverset.images import Preprocessing
 from coverset.model.head import Floats, Head
 from coverset.training.folds import balancing_weights, deal
 
@@ -31,6 +32,7 @@ _HALF_WEIGHT_PATIENTS = 10
 _SMOOTHING = 0.02
 _MOST_CHECKED = 300
 _ROWS_AT_ONCE = 512
+_PASSES, _MOST_TO_FLIP = 2900, 10_000
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,12 @@ class FittedHead:
     logits: Floats
 
 
+def views_for(images: int, preprocessing: Preprocessing) -> int:
+    """How many flips and turns of each image to fit on. They help most where images are few, and cost least there."""
+    views = 1 if images > _MOST_TO_FLIP else min(max(_PASSES // images, 2), 8)
+    return views if preprocessing.height == preprocessing.width else min(views, 4)
+
+
 def fit_head(
     choices: Sequence[Embeddings],
     labels: Indices,
@@ -51,7 +59,7 @@ def fit_head(
 ) -> FittedHead:
     """Each head chooses its kind of embedding, its penalty and its scale on its own folds, by cross-validation.
 
-    Rows come in a random order. The logits are for the first two views at most.
+    Rows come in a random order. The logits are for the first two views, or twice for an only one.
     """
     count = min(_FOLDS, len(np.unique(patients)))
     folds = np.unique(deal(labels, patients, [1 / count] * (count - 1), np.random.default_rng(0)), return_inverse=True)[
@@ -73,12 +81,11 @@ def fit_head(
         weight, bias = ridges[choice].solve(without, _PENALTIES[penalty : penalty + 1])[0]
         return choice, Head((scale * weight.T).astype(np.float32), (scale * bias).astype(np.float32))
 
-    views = min(2, *(each(np.arange(1)).shape[1] for each in choices))
-    logits = np.empty((len(labels), views, classes), np.float32)
+    logits = np.empty((len(labels), 2, classes), np.float32)
     for fold in range(folds.max() + 1):
         choice, head = chosen(frozenset({fold}))
         for rows in _in_parts(np.flatnonzero(folds == fold)):
-            logits[rows] = _flat(choices[choice](rows)[:, :views]) @ head.weight.T + head.bias
+            logits[rows] = _flat(choices[choice](rows)[:, :2]) @ head.weight.T + head.bias
     return FittedHead(*chosen(frozenset()), logits)
 
 

@@ -11,13 +11,14 @@ from coverset.errors import Conflict, InvalidInput
 from coverset.images import LabelledSet, Limits, Preprocessing, open_labelled
 from coverset.images.limits import DEFAULT_LIMITS
 from coverset.model.bundle import Bundle
-from coverset.model.saving import refuse_taken, save_bundle
+from coverset.model.bundle_folder import refuse_taken
+from coverset.model.saving import save_bundle
 from coverset.training.backbone import build_network
 from coverset.training.card import model_card
 from coverset.training.checkpoints import Checkpoint, workspace
 from coverset.training.examples import Examples, Indices, choose_input_size, load_examples, write_archive
 from coverset.training.fine_tuning import FineTuning
-from coverset.training.head import fit_head
+from coverset.training.head import train_head
 from coverset.training.parents import inherit, parent_bundle, parent_notes
 from coverset.training.progress import Run, TrainingResult, Validation
 from coverset.training.recipe import PRESETS, Recipe
@@ -115,7 +116,7 @@ class _Contest:
 
         network, _ = build_network(architecture, examples.classes, self.sizing, recipe)
         epochs, scores = (
-            (0, fit_head(network, examples, fold, recipe, on_progress))
+            (0, train_head(network, examples, fold, recipe, on_progress))
             if recipe.head_only
             else FineTuning(network, examples, fold, recipe).run(checkpoint, on_progress)
         )

@@ -1,14 +1,14 @@
 """Measures a bundle's tuning on sample images: never on calibration images."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit, softmax
 
 from coverset.conformal import calibrate
 from coverset.conformal.arrays import Indices
-from coverset.images import Pixels, parallel_map
+from coverset.images import Pixels, control_files, parallel_map, prepare
 from coverset.inference.cpu.layouts import is_plain_vit
 from coverset.inference.cpu.planning import measure_ranges, token_schedules
 from coverset.inference.cpu.vit import read_vit
@@ -91,6 +91,17 @@ def tune(
             if not merge or len(validation.rows) < FEWEST_TO_MERGE:
                 break
     return Tuning(plan, Tuning.of(bundle).scope, hashes), trials
+
+
+def with_int8(bundle: Bundle) -> Tuning:
+    """The bundle's tuning, with a plan for int8 if it had none: for a head that is to be fitted on that engine.
+
+    The ranges only even out the channels, so drawn images serve, and every model on this base gets the same plan.
+    """
+    if (tuning := Tuning.of(bundle)).plan or not is_plain_vit(bundle.config):
+        return tuning
+    vit, drawn = read_vit(bundle), (prepare(each, bundle.config.preprocessing) for each in control_files().values())
+    return replace(tuning, plan=Plan(measure_ranges(vit, (each.pixels for each in drawn)), next(token_schedules(vit))))
 
 
 def _run(engine: Engine, images: Images, stage: str, progress: OnStage) -> Logits:

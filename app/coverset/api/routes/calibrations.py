@@ -17,17 +17,12 @@ from coverset.service.jobs import Job
 
 router = APIRouter(prefix="/models/{model}/calibrations", tags=["calibrations"])
 
-_FORM = Form(
-    "CalibrationForm",
-    CalibrationOptions,
-    {
-        "archive": FileField("A ZIP or tar: class/file, class/patient/file, images and a table, or annotated slides."),
-        "images": FileField("Or image files, named as in the table.", repeated=True),
-        "labels": FileField("A table (CSV, TSV or XLSX) of file, label and patient."),
-    },
-    ("archive", "images"),
-    "max_calibration_bytes",
-)
+LABELLED_FILES = {
+    "archive": FileField("A ZIP or tar: class/file, class/patient/file, images and a table, or annotated slides."),
+    "images": FileField("Or image files, named as in the table.", repeated=True),
+    "labels": FileField("A table (CSV, TSV or XLSX) of file, label and patient."),
+}
+_FORM = Form("CalibrationForm", CalibrationOptions, LABELLED_FILES, ("archive", "images"), "max_calibration_bytes")
 _REPORT_POLICY = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:"}
 
 

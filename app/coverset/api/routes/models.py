@@ -1,25 +1,60 @@
 """The models that are served."""
 
-from fastapi import APIRouter
+from typing import Annotated
 
-from coverset.api.dependencies import AnyCaller, ModelName, TheModel, TheService
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from coverset.api.dependencies import Admin, AnyCaller, ModelName, NewUpload, TheModel, TheService
+from coverset.api.forms import Form
 from coverset.api.problems import responses
+from coverset.api.routes.calibrations import LABELLED_FILES
 from coverset.schemas.models import Model
 from coverset.schemas.monitoring import Monitoring
+from coverset.schemas.options import AdaptOptions
+from coverset.service.jobs import Job
 
 router = APIRouter(prefix="/models", tags=["models"])
 
+_FORM = Form("AdaptForm", AdaptOptions, LABELLED_FILES, ("archive", "images"), "max_calibration_bytes")
+
+
+@router.post("", status_code=202, openapi_extra=_FORM.openapi(), responses=responses(408, 409, 413))
+async def adapt(request: Request, response: Response, service: TheService, admin: Admin, upload: NewUpload) -> Job:
+    """Make a model with the upload's own classes, and its calibration. It serves once the job has succeeded."""
+    await run_in_threadpool(service.admission.require_room_for_job)
+    options = await _FORM.receive(request, service, upload)
+    job = await run_in_threadpool(service.adaptations.submit, upload, options, admin)
+    response.headers["Location"] = request.url_for("get_job", id=job.id).path
+    return job
+
 
 @router.get("")
-def list_models(service: TheService, caller: AnyCaller) -> list[Model]:
+def list_models(
+    service: TheService,
+    caller: AnyCaller,
+    retired: Annotated[bool, Query(description="List retired models too.")] = False,
+) -> list[Model]:
     """Every model, including those that are damaged or not calibrated."""
-    return service.models.describe_all()
+    return service.models.describe_all(retired=retired)
 
 
 @router.get("/{model}")
 def get_model(service: TheService, caller: AnyCaller, model: ModelName) -> Model:
     """A model's classes, input and active calibration."""
     return service.models.describe(model)
+
+
+@router.delete("/{model}")
+def retire_model(service: TheService, admin: Admin, model: ModelName) -> Model:
+    """Stop serving a model. Its files, calibrations and record stay, and its name stays taken."""
+    return service.models.set_retired(model, True, admin)
+
+
+@router.post("/{model}/restore")
+def restore_model(service: TheService, admin: Admin, model: ModelName) -> Model:
+    """Serve a retired model again."""
+    return service.models.set_retired(model, False, admin)
 
 
 @router.get("/{model}/monitoring", responses=responses(409))
