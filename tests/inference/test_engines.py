@@ -103,7 +103,7 @@ def test_foundation_models_run_without_torch(tmp_path, name):
     logits, embeddings = Engines(bundle).runner("onnx-fp32").batched.run(images)
     exact, ranges = embeddings.reshape(3, -1), measure_ranges(vit, images[:2])
 
-    assert (logits.shape, embeddings.shape) == ((3, 0), (3, 3, 96))
+    assert (logits.shape, embeddings.shape) == ((3, 0), (3, 5, 96))
     assert embeddings[:, 0] == pytest.approx(timms_embeddings(model, torch.from_numpy(images)).numpy(), abs=1e-4)
     assert exact == pytest.approx(outputs(loaders["torch-fp32"](), images), abs=1e-4)
     for tokens in list(token_schedules(vit))[:2]:

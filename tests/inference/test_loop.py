@@ -58,7 +58,7 @@ def test_a_head_is_replaced_without_touching_the_network_or_its_tuning(tiny_bund
     path = shutil.copytree(tiny_bundle, tmp_path / "headed")
     shutil.copy(tiny_tuning, path)
     base = Engines(Bundle.open(path))
-    head = Head(np.random.default_rng(0).normal(size=(2, 96)).astype(np.float32), np.array([1, -1], np.float32))
+    head = Head(np.random.default_rng(0).normal(size=(2, 144)).astype(np.float32), np.array([1, -1], np.float32))
     (path / HEAD_FILE).write_bytes(head.to_bytes())
     config = replace(CONFIG, classes=("a", "b"), base_classes=CONFIG.classes)
     (path / CONFIG_FILE).write_text(json.dumps(config.to_json()))

@@ -13,7 +13,8 @@ class Engine(Protocol):
     """`run` takes (n, height, width, 3) pixels, n one of `batch_sizes`, from up to `streams` threads at once.
 
     It returns their logits, and embeddings of shape (n, parts, width). The first part is what the network's own head
-    read. For a vision transformer the others are the mean normalised patch token going into each of `tapped_blocks`.
+    read. For a vision transformer the others describe the normalised patch tokens going into each of `tapped_blocks`:
+    first their means, then their standard deviations.
     """
 
     streams: int

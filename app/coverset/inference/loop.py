@@ -27,9 +27,13 @@ def infer_each(
         yield from chain.from_iterable(results)
 
 
-def infer(runner: Runner, images: Iterable[PreparedImage]) -> Iterator[ImageOutputs]:
+def infer(
+    runner: Runner,
+    images: Iterable[PreparedImage],
+    change: Callable[[PreparedImage], PreparedImage] = lambda same: same,
+) -> Iterator[ImageOutputs]:
     """Fails if any image does."""
-    with closing(infer_each(runner, images, list)) as results:
+    with closing(infer_each(runner, images, lambda group: [*map(change, group)])) as results:
         for outputs in results:
             if isinstance(outputs, Exception):
                 raise outputs

@@ -85,7 +85,7 @@ def _embed(attempt: Attempt, options: AdaptOptions, base: LoadedModel, number: i
     labelled = files.enter_context(opening)
     check_labelled(labelled, options, None)
     engines = Engines(base.bundle, tuning=with_int8(base.bundle))
-    names, views = engines.for_calibration, views_for(len(labelled.images), config.preprocessing)
+    names, views = engines.for_calibration, views_for(len(labelled.images))
 
     def progress(done: int, total: int) -> None:
         attempt.report((number + done / total) * share, 1)

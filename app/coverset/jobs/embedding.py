@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import tee
 from typing import IO
 
@@ -12,17 +13,19 @@ from coverset.images import LabelledImage, LabelledScan, LabelledSet, Limits, Pr
 from coverset.images.signatures import Signature
 from coverset.inference.engine_choice import Engines
 from coverset.inference.loop import DECODERS, infer
-from coverset.model.bundle import VIEWS
 from coverset.model.head import Floats
 from coverset.model.overlap import OverlapCheck
 from coverset.model.scope import resaving_changes
 from coverset.model.training_hashes import TrainingHashes
+from coverset.training.variations import varied
 
 OnProgress = Callable[[int, int], None]
 
 # One image in this many, picked by its hash, shows the scope check what resaving does.
 _RESAVED_ONE_IN = 16
 _ROWS_AT_ONCE = 1024
+# Fitting a head takes memory as the square of this, so a wide network's last parts are left out.
+_MOST_FEATURES = 6144
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class Embedded:
         return np.array([numbers.setdefault(image.patient or n, len(numbers)) for n, image in enumerate(self.images)])
 
     def embeddings(self, rows: Indices) -> Floats:
-        """Of shape (rows, views, parts, width). The views are each engine's, then the flips and turns."""
+        """Of shape (rows, views, parts, width). The views are each engine's, then the variations."""
         found = np.empty((len(rows), *self._shape), np.float16)
         for row, place in zip(found, self._places[rows].tolist(), strict=True):
             self._file.seek(place * row.nbytes)
@@ -79,7 +82,7 @@ def embed(
     file: IO[bytes],
     views: int = 1,
 ) -> Embedded:
-    """Every engine that `names` lists sees each image as it is, and the first also sees `views` - 1 flips and turns."""
+    """Every engine that `names` lists sees each image as it is, and the first also sees `views` - 1 variations."""
     sizing = engines.bundle.config.preprocessing
     overlap = OverlapCheck(TrainingHashes.load(engines.bundle.path), engines.tuning.hashes, sizing, limits)
     scan = LabelledScan(labelled, sizing, limits, overlap.problem, progress, DECODERS)
@@ -94,12 +97,14 @@ def embed(
                 resavings[prepared.digest] = resaving_changes(prepared.pixels)
             yield prepared
 
-    passes = [*((name, VIEWS[0]) for name in names), *((names[0], view) for view in VIEWS[1:views])]
+    passes = [*((name, 0) for name in names), *((names[0], view) for view in range(1, views))]
     streams = zip(passes, tee(noted(), len(passes)), strict=True)
-    loops = [infer(engines.runner(name), _turned(images, *view)) for (name, view), images in streams]
+    loops = [infer(engines.runner(name), images, partial(varied, view)) for (name, view), images in streams]
     logits, appearances = [], []
     for group in zip(*loops, strict=True):
-        file.write((embeddings := np.stack([each.embeddings for each in group], axis=1, dtype=np.float16)).tobytes())
+        parts = max(1, _MOST_FEATURES // group[0].embeddings.shape[2])
+        embeddings = np.stack([each.embeddings[:, :parts] for each in group], axis=1, dtype=np.float16)
+        file.write(embeddings.tobytes())
         logits.append(np.stack([each.logits for each in group[: len(names)]]))
         appearances.append(group[0].appearances)
     order = np.array(sorted(range(len(found)), key=lambda row: found[row][0]))
@@ -116,8 +121,3 @@ def embed(
         embeddings.shape[1:],
         order,
     )
-
-
-def _turned(images: Iterator[PreparedImage], swap: bool, axes: tuple[int, ...]) -> Iterator[PreparedImage]:
-    for image in images:
-        yield PreparedImage(np.flip(image.pixels.swapaxes(0, 1) if swap else image.pixels, axes), image.digest)

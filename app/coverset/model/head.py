@@ -19,14 +19,15 @@ def tapped_blocks(depth: int) -> list[int]:
 
 @dataclass(frozen=True)
 class Head:
-    """`weight` has a row for each class, which reads all the parts of an embedding end to end."""
+    """`weight` has a row for each class, which reads an embedding's parts end to end, as far as it reaches."""
 
     weight: Floats
     bias: Floats
 
     def logits(self, embeddings: Floats) -> Floats:
+        features = embeddings.reshape(len(embeddings), 1, -1)[..., : self.weight.shape[1]]
         # Not BLAS, whose rounding would depend on how many images share the call.
-        logits: Floats = (embeddings.reshape(len(embeddings), 1, -1) * self.weight).sum(axis=2) + self.bias
+        logits: Floats = (features * self.weight).sum(axis=2) + self.bias
         return logits
 
     def to_bytes(self) -> bytes:

@@ -43,8 +43,9 @@ class Network(nn.Module):
             features, tapped = cast(Any, model).forward_intermediates(views, before, output_fmt="NLC")
         else:
             features = model.forward_features(views)
-        means = [nn.functional.layer_norm(each.float(), each.shape[2:], eps=1e-6).mean(dim=1) for each in tapped]
-        parts = torch.stack([model.forward_head(features, pre_logits=True).float().flatten(1), *means], dim=1)
+        normed = [nn.functional.layer_norm(each.float(), each.shape[2:], eps=1e-6) for each in tapped]
+        moments = [*(each.mean(dim=1) for each in normed), *(each.std(dim=1, correction=0) for each in normed)]
+        parts = torch.stack([model.forward_head(features, pre_logits=True).float().flatten(1), *moments], dim=1)
         logits, embeddings = (
             output.unflatten(0, (self.views, len(pixels))).mean(dim=0)
             for output in (model.forward_head(features).float().flatten(1), parts)

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from coverset.images import Preprocessing
 from coverset.model.architecture import heads
 from coverset.model.bundle import VIEWS
 from coverset.model.network import Network, view_of
@@ -22,7 +21,7 @@ from coverset.training.tuner import OnStage
 
 def train_head(network: Network, examples: Examples, fold: Fold, recipe: Recipe, on_progress: OnStage) -> Validation:
     model: Any = network.model
-    views = VIEWS[: views_for(len(fold.training), Preprocessing(*examples.pixels.shape[1:3]))]
+    views = VIEWS[: views_for(len(fold.training))]
 
     def embed(images: Tensor) -> Tensor:
         each = (model.forward_head(model.forward_features(view_of(images, *view)), pre_logits=True) for view in views)

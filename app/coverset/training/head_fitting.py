@@ -1,21 +1,21 @@
 """Fits a linear head on frozen embeddings, and scores each patient with a head that never saw them.
 
-The head is a ridge regression on the classes, scaled into logits. It needs only sums over the images, so a fold's head
-comes from the other folds' sums, and the images never have to be in memory together.
+The head is a ridge regression on the classes plus its linear discriminant, scaled into logits. It needs only sums over
+the images, so a fold's head comes from the other folds' sums, and the images never have to be in memory together.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import cho_factor, cho_solve
 from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 
 from coverset.conformal.arrays import Indices
-from coverset.images import Preprocessing
 from coverset.model.head import Floats, Head
 from coverset.training.folds import balancing_weights, deal
 
@@ -25,14 +25,20 @@ Embeddings = Callable[[Indices], Floats]
 
 FEWEST_PATIENTS = 3
 _FOLDS = 10
-_PENALTIES = (0.02, 0.1, 0.5, 2.5)
+# Choices are tried on groups of folds, which takes a quarter of the time.
+_GROUPS = 5
+_PENALTIES = (0.02, 0.1, 0.5, 2.5, 12.5)
+# A trial fits on three groups of five. With all of them, less of a penalty is needed.
+_TRIAL_SHARE = 0.6
+# How far a penalty's say falls with its loss, for each patient.
+_EVIDENCE = 0.25
 # A class weighs half as much as a large one when it has this many patients, so that a handful can't steer the head.
 _HALF_WEIGHT_PATIENTS = 10
 # Keeps the probabilities short of certainty when a few images happen to be told apart without fault.
 _SMOOTHING = 0.02
-_MOST_CHECKED = 300
+_MOST_CHECKED = 600
 _ROWS_AT_ONCE = 512
-_PASSES, _MOST_TO_FLIP = 2900, 10_000
+_PASSES, _MOST_TO_VARY = 2900, 10_000
 
 
 @dataclass(frozen=True)
@@ -44,10 +50,9 @@ class FittedHead:
     logits: Floats
 
 
-def views_for(images: int, preprocessing: Preprocessing) -> int:
-    """How many flips and turns of each image to fit on. They help most where images are few, and cost least there."""
-    views = 1 if images > _MOST_TO_FLIP else min(max(_PASSES // images, 2), 8)
-    return views if preprocessing.height == preprocessing.width else min(views, 4)
+def views_for(images: int) -> int:
+    """How many variations of each image to fit on. They help most where images are few, and cost least there."""
+    return 1 if images > _MOST_TO_VARY else min(max(_PASSES // images, 2), 8)
 
 
 def fit_head(
@@ -62,31 +67,42 @@ def fit_head(
     Rows come in a random order. The logits are for the first two views, or twice for an only one.
     """
     count = min(_FOLDS, len(np.unique(patients)))
-    folds = np.unique(deal(labels, patients, [1 / count] * (count - 1), np.random.default_rng(0)), return_inverse=True)[
-        1
-    ]
+    dealt = deal(labels, patients, [1 / count] * (count - 1), np.random.default_rng(0))
+    folds = np.unique(dealt, return_inverse=True)[1]
     sizes = np.bincount(np.unique(np.stack([patients, labels]), axis=1)[1], minlength=classes)
     weights = balancing_weights(labels, patients, 0.5) * (sizes / (sizes + _HALF_WEIGHT_PATIENTS))[labels]
     targets = np.eye(classes)[labels]
     ridges = [_Ridge(each, targets, weights, folds, keep_going) for each in choices]
+    groups = np.unique(folds % _GROUPS).tolist()
 
-    def chosen(without: frozenset[int]) -> tuple[int, Head]:
-        rest = sorted(set(folds.tolist()) - without)
-        rows = np.concatenate([ridges[0].checked[fold] for fold in rest])
-        trials = []
-        for choice, ridge in enumerate(ridges):
-            outputs = np.concatenate([ridge.checked_outputs(without | {fold})[fold] for fold in rest], axis=1)
-            trials += [(*_best_scale(each, targets[rows], weights[rows]), choice, n) for n, each in enumerate(outputs)]
-        _, scale, choice, penalty = min(trials)
-        weight, bias = ridges[choice].solve(without, _PENALTIES[penalty : penalty + 1])[0]
+    @cache
+    def choose(unseen: int | None) -> tuple[int, float, float]:
+        """From trials that neither fit nor check on the unseen group. Each lacks two groups, so most serve twice."""
+        pairs = [pair for pair in combinations(groups, 2) if unseen is None or unseen in pair]
+        checks = [(pair, group) for pair in pairs for group in pair if group != unseen]
+        rows = np.concatenate([ridges[0].checked[group] for _, group in checks])
+        outputs = [
+            np.concatenate([ridge.checked_outputs(pair)[group] for pair, group in checks], axis=1) for ridge in ridges
+        ]
+        smoothed = targets[rows] * (1 - _SMOOTHING) + _SMOOTHING / classes
+        smoothed *= (weights[rows] / weights[rows].sum())[:, None]
+        trials = np.array([[_best_scale(each, smoothed) for each in by_penalty] for by_penalty in outputs])
+        losses, scales = trials[choice := int(trials[..., 0].min(axis=1).argmin())].T
+        # Penalties that do nearly as well get a say, since the best one alone is largely luck.
+        says = softmax(-losses * _EVIDENCE * len(np.unique(patients[rows])))
+        return choice, _TRIAL_SHARE * float(np.exp(says @ np.log(_PENALTIES))), float(says @ scales)
+
+    def fitted(without: list[int]) -> tuple[int, Head]:
+        choice, penalty, scale = choose(without[0] % _GROUPS if without else None)
+        weight, bias = ridges[choice].solve(without, [penalty])[0]
         return choice, Head((scale * weight.T).astype(np.float32), (scale * bias).astype(np.float32))
 
     logits = np.empty((len(labels), 2, classes), np.float32)
     for fold in range(folds.max() + 1):
-        choice, head = chosen(frozenset({fold}))
+        choice, head = fitted([fold])
         for rows in _in_parts(np.flatnonzero(folds == fold)):
             logits[rows] = _flat(choices[choice](rows)[:, :2]) @ head.weight.T + head.bias
-    return FittedHead(*chosen(frozenset()), logits)
+    return FittedHead(*fitted([]), logits)
 
 
 class _Ridge:
@@ -97,7 +113,7 @@ class _Ridge:
     ) -> None:
         self._keep_going = keep_going
         by_fold = [np.flatnonzero(folds == fold) for fold in range(folds.max() + 1)]
-        self.checked = [rows[:_MOST_CHECKED] for rows in by_fold]
+        self.checked = [np.flatnonzero(folds % _GROUPS == each)[:_MOST_CHECKED] for each in np.unique(folds % _GROUPS)]
         self._samples = [_flat(embeddings(rows)[:, :1])[:, 0] for rows in self.checked]
         # Any shift gives the same head. One near the mean keeps the sums precise.
         self._shift = self._samples[0].mean(axis=0)
@@ -112,39 +128,51 @@ class _Ridge:
                 scaled = np.pad(centred, [(0, 0), (0, 0), (0, 1)], constant_values=1) * roots
                 self._squares[fold] += (flat := scaled.reshape(-1, width + 1)).T @ flat
                 self._products[fold] += (scaled * roots).sum(axis=1).T @ targets[rows]
-        self._all_squares = self._squares.sum(axis=0, dtype=np.float64)
+        self._all_squares = self._squares.sum(axis=0)
         self.checked_outputs = cache(self._checked_outputs)
 
-    def solve(self, without: frozenset[int], penalties: Sequence[float]) -> list[tuple[Doubles, Doubles]]:
+    def solve(self, without: list[int], penalties: Sequence[float]) -> list[tuple[Doubles, Doubles]]:
         """A weight and a bias for each penalty, which is in units of each feature's own variance."""
         self._keep_going()
-        squares = self._all_squares - self._squares[[*without]].sum(axis=0)
-        products = self._products.sum(axis=0) - self._products[[*without]].sum(axis=0)
+        squares = self._all_squares.copy()
+        for fold in without:
+            squares -= self._squares[fold]
+        products = self._products.sum(axis=0) - self._products[without].sum(axis=0)
         mean, prior = squares[-1, :-1] / squares[-1, -1], products[-1] / squares[-1, -1]
         covariance = squares[:-1, :-1] / squares[-1, -1] - np.outer(mean, mean)
         cross = products[:-1] / squares[-1, -1] - np.outer(mean, prior)
         variances, solved = np.maximum(covariance.diagonal(), 0) + 1e-3 * covariance.diagonal().mean() + 1e-6, []
         for penalty in penalties:
-            penalised = (covariance + np.diag(penalty * variances)).astype(np.float32)
+            penalised = covariance.copy()
+            penalised[np.diag_indices(len(mean))] += penalty * variances
             factor = cho_factor(penalised.T, overwrite_a=True, check_finite=False)
             weight = cho_solve(factor, cross.astype(np.float32), check_finite=False)
-            solved.append((weight, prior - (mean + self._shift) @ weight))
+            sharp, offset = _discriminant(weight, cross, prior)
+            solved.append((both := weight + sharp, prior + offset - (mean + self._shift) @ both))
         return solved
 
-    def _checked_outputs(self, without: frozenset[int]) -> dict[int, Doubles]:
-        """For each fold that is left out, the outputs on its checked rows at each penalty."""
-        heads = self.solve(without, _PENALTIES)
-        return {fold: np.stack([self._samples[fold] @ weight + bias for weight, bias in heads]) for fold in without}
+    def _checked_outputs(self, groups: tuple[int, ...]) -> dict[int, Doubles]:
+        """For each of these groups, the outputs on its checked rows at each penalty, of heads that saw none of them."""
+        heads = self.solve([fold for fold in range(len(self._squares)) if fold % _GROUPS in groups], _PENALTIES)
+        return {each: np.stack([self._samples[each] @ weight + bias for weight, bias in heads]) for each in groups}
 
 
-def _best_scale(outputs: Doubles, targets: Doubles, weights: Doubles) -> tuple[float, float]:
+def _discriminant(ridge: Doubles, cross: Doubles, prior: Doubles) -> tuple[Doubles, Doubles]:
+    """The discriminant that goes with a ridge weight, at its size. Ridge alone finds all wrong classes equally far."""
+    shares = np.maximum(prior, 1e-6)
+    weight = ridge / shares @ np.linalg.pinv(np.eye(len(prior)) - cross.T @ ridge / shares)
+    margins = (cross * weight).sum(axis=0)
+    size = (cross * ridge).sum() / max(margins.sum(), 1e-12)
+    return size * weight, -size * margins / shares / 2
+
+
+def _best_scale(outputs: Doubles, targets: Doubles) -> tuple[float, float]:
     """The least log loss that a multiple of the outputs reaches as logits, and that multiple."""
-    smoothed = (targets * (1 - _SMOOTHING) + _SMOOTHING / targets.shape[1]) * (weights / weights.sum())[:, None]
 
     def loss(scale: float) -> float:
-        return -float((smoothed * log_softmax(scale * outputs, axis=1)).sum())
+        return -float((targets * log_softmax(scale * outputs, axis=1)).sum())
 
-    best = minimize_scalar(loss, bounds=(1, 60), options={"xatol": 0.05})
+    best = minimize_scalar(loss, bounds=(0.5, 30), options={"xatol": 0.05})
     return best.fun, best.x
 
 

@@ -1,6 +1,7 @@
 """A vision transformer as an ONNX graph for one image."""
 
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from onnx import TensorProto
@@ -38,13 +39,13 @@ class Graph:
         tokens, tapped = self._embed(), []
         for index, block in enumerate(vit.blocks):
             if index in tapped_blocks(len(vit.blocks)):
-                tapped.append(self._mean_patch(tokens))
+                tapped.append(self._patch_moments(tokens))
             tokens = self._block(index, block, tokens)
         final = self._norm(tokens.values, vit.norm)
         flat = op("Reshape", final, [1, -1])
         self.outputs = {
             "logits": self._exact(flat, vit.head) if len(vit.head.bias) else op("Slice", flat, [0], [0], [1]),
-            "embeddings": op("Concat", op("ReduceMean", final, [1]), *tapped, axis=1),
+            "embeddings": op("Concat", op("ReduceMean", final, [1]), *chain(*zip(*tapped, strict=True)), axis=1),
         }
 
     def model(self, outputs: dict[str, str]) -> OnnxModel:
@@ -59,13 +60,15 @@ class Graph:
         placed = op("Add", op("MatMul", patches, vit.patches.weight.T), vit.positions + vit.patches.bias)
         return _Tokens(op("Concat", vit.prefix[None], placed, axis=1), self._prefix + rows * columns)
 
-    def _mean_patch(self, tokens: _Tokens) -> str:
-        """A merged token counts as often as the patches in it."""
+    def _patch_moments(self, tokens: _Tokens) -> tuple[str, str]:
+        """The mean and the standard deviation. A merged token counts as often as the patches in it."""
         op, patches = self._op, len(self._vit.positions)
         shares = np.where(np.arange(tokens.count) < self._prefix, 0, 1 / patches).astype(np.float32)[None]
         weights = op("Mul", op("Reshape", tokens.sizes, [1, -1]), shares) if tokens.sizes else shares
         plain = Affine(np.ones(self._vit.width, np.float32), np.zeros(self._vit.width, np.float32))
-        return op("MatMul", weights, self._norm(tokens.values, plain))
+        mean = op("MatMul", weights, normed := self._norm(tokens.values, plain))
+        centred = op("Sub", normed, mean)
+        return mean, op("Sqrt", op("MatMul", weights, op("Mul", centred, centred)))
 
     def _block(self, index: int, block: Block, tokens: _Tokens) -> _Tokens:
         op, plan = self._op, self._plan
