@@ -22,7 +22,7 @@ def test_the_readmes_commands_work(tmp_path):
     (tmp_path / "labelled.zip").write_bytes(zipped(by_patient()))
     (tmp_path / "new-images").mkdir()
     (tmp_path / "new-images" / "cell.png").write_bytes(png(500))
-    environment, printed = os.environ | {"COVERSET_STORE": str(tmp_path / "store")}, []
+    environment, printed = os.environ | {f"COVERSET_{name.upper()}": str(tmp_path / name) for name in ("store", "models")}, []
 
     with (
         subprocess.Popen(serve, shell=True, cwd=ROOT, env=environment, process_group=0) as server,
@@ -37,6 +37,6 @@ def test_the_readmes_commands_work(tmp_path):
             os.killpg(server.pid, signal.SIGTERM)
 
     for expected, output in zip(
-        ['"source":"reference"', '"kind":"calibration"', "succeeded", "cell.png"], printed, strict=True
+        ['"source":"reference"', '"kind":"adaptation"', "succeeded", "cell.png"], printed, strict=True
     ):
         assert expected in output
