@@ -140,7 +140,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bases", type=Path, nargs="*", help="Bundles to try beside the reference models.")
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
-    parser.add_argument("--splits", type=int, default=3)
+    parser.add_argument("--splits", type=int, default=2)
     options = parser.parse_args()
     folder, reference = options.data, [servers.ROOT / "models" / name for name in ("blood-cells", "breast-idc")]
     bccd = Data.read(folder / "other-labs" / "bccd.zip", without="basophil")
@@ -150,7 +150,11 @@ def main() -> None:
     rows: list[Row] = []
     for base in [*reference, *options.bases]:
         with lab(base) as server:
-            rows += compare(server.address, "BCCD", bccd, base.name, [None], 20) if base == reference[0] else []
+            rows += (
+                compare(server.address, "BCCD", bccd, base.name, [None], 20 * options.splits)
+                if base == reference[0]
+                else []
+            )
             rows += compare(server.address, "breast-idc", idc, base.name, [20, 40], options.splits)
             rows += compare(server.address, "breast-idc", idc, base.name, [None], 3 * options.splits)
             rows += compare(server.address, "CRIC", cric, base.name, [20, 40, None], options.splits)

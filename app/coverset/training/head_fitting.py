@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,6 +51,15 @@ class FittedHead:
     logits: Floats
 
 
+class _Choices(NamedTuple):
+    """A penalty and a scale for each block of the choice, and how widely its logits then spread on new patients."""
+
+    choice: int
+    penalties: Doubles
+    scales: Doubles
+    spread: float
+
+
 def views_for(images: int) -> int:
     """How many variations of each image to fit on. They help most where images are few, and cost least there."""
     return 1 if images > _MOST_TO_VARY else min(max(_PASSES // images, 2), 8)
@@ -66,42 +76,63 @@ def fit_head(
 
     Rows come in a random order. The logits are for the first two views, or twice for an only one.
     """
+    return fit_blend([[each] for each in choices], labels, patients, classes, keep_going)
+
+
+def fit_blend(
+    choices: Sequence[Sequence[Embeddings]],
+    labels: Indices,
+    patients: Indices,
+    classes: int,
+    keep_going: Callable[[], None],
+) -> FittedHead:
+    """Each choice is a list of blocks, which are fitted apart and blended. The head reads them end to end."""
     count = min(_FOLDS, len(np.unique(patients)))
     dealt = deal(labels, patients, [1 / count] * (count - 1), np.random.default_rng(0))
     folds = np.unique(dealt, return_inverse=True)[1]
     sizes = np.bincount(np.unique(np.stack([patients, labels]), axis=1)[1], minlength=classes)
     weights = balancing_weights(labels, patients, 0.5) * (sizes / (sizes + _HALF_WEIGHT_PATIENTS))[labels]
     targets = np.eye(classes)[labels]
-    ridges = [_Ridge(each, targets, weights, folds, keep_going) for each in choices]
+    ridges = [[_Ridge(block, targets, weights, folds, keep_going) for block in blocks] for blocks in choices]
     groups = np.unique(folds % _GROUPS).tolist()
 
     @cache
-    def choose(unseen: int | None) -> tuple[int, float, float]:
-        """From trials that neither fit nor check on the unseen group. Each lacks two groups, so most serve twice."""
+    def choose(unseen: int | None) -> _Choices:
+        """From trials that neither fit nor check on the unseen group."""
+        # Each trial lacks two groups, so it serves both.
         pairs = [pair for pair in combinations(groups, 2) if unseen is None or unseen in pair]
         checks = [(pair, group) for pair in pairs for group in pair if group != unseen]
-        rows = np.concatenate([ridges[0].checked[group] for _, group in checks])
-        outputs = [
-            np.concatenate([ridge.checked_outputs(pair)[group] for pair, group in checks], axis=1) for ridge in ridges
-        ]
+        rows = np.concatenate([ridges[0][0].checked[group] for _, group in checks])
         smoothed = targets[rows] * (1 - _SMOOTHING) + _SMOOTHING / classes
         smoothed *= (weights[rows] / weights[rows].sum())[:, None]
-        trials = np.array([[_best_scale(each, smoothed) for each in by_penalty] for by_penalty in outputs])
-        losses, scales = trials[choice := int(trials[..., 0].min(axis=1).argmin())].T
-        # Penalties that do nearly as well get a say, since the best one alone is largely luck.
-        says = softmax(-losses * _EVIDENCE * len(np.unique(patients[rows])))
-        return choice, _TRIAL_SHARE * float(np.exp(says @ np.log(_PENALTIES))), float(says @ scales)
+
+        outputs = [
+            np.array([np.hstack([ridge.checked_outputs(pair)[group] for pair, group in checks]) for ridge in blocks])
+            for blocks in ridges
+        ]
+        trials = [np.array([[_best_scale(each, smoothed) for each in block] for block in blocks]) for blocks in outputs]
+        losses, scales = np.moveaxis(trials[choice := int(np.argmin([each[..., 0].min() for each in trials]))], 2, 0)
+        # Whatever does nearly as well gets a say, since the best one alone is largely luck.
+        merits = -losses * _EVIDENCE * len(np.unique(patients[rows]))
+        penalties, scales = np.exp(softmax(merits, axis=1) @ np.log(_PENALTIES)), softmax(merits) * scales
+        variance = np.cov(np.tensordot(scales, outputs[choice]).T, aweights=weights[rows], bias=True)
+        spread = np.sqrt(variance.trace() - variance.sum() / classes + 1e-12)
+        return _Choices(choice, _TRIAL_SHARE * penalties, scales.sum(axis=1), spread)
 
     def fitted(without: list[int]) -> tuple[int, Head]:
-        choice, penalty, scale = choose(without[0] % _GROUPS if without else None)
-        weight, bias = ridges[choice].solve(without, [penalty])[0]
-        return choice, Head((scale * weight.T).astype(np.float32), (scale * bias).astype(np.float32))
+        choice, penalties, scales, spread = choose(without[0] % _GROUPS if without else None)
+        # A head that never met an outlier is bolder, and would overstate it. So all get the served head's spread.
+        scales = scales * choose(None).spread / spread
+        solved = [ridge.solve(without, [each])[0] for ridge, each in zip(ridges[choice], penalties, strict=True)]
+        weight = np.vstack([scale * weight for scale, (weight, _) in zip(scales, solved, strict=True)])
+        return choice, Head(weight.T.astype(np.float32), (scales @ [bias for _, bias in solved]).astype(np.float32))
 
     logits = np.empty((len(labels), 2, classes), np.float32)
     for fold in range(folds.max() + 1):
         choice, head = fitted([fold])
         for rows in _in_parts(np.flatnonzero(folds == fold)):
-            logits[rows] = _flat(choices[choice](rows)[:, :2]) @ head.weight.T + head.bias
+            features = np.concatenate([_flat(block(rows)[:, :2]) for block in choices[choice]], axis=2)
+            logits[rows] = features @ head.weight.T + head.bias
     return FittedHead(*fitted([]), logits)
 
 
