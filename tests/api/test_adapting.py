@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+from coverset.images import control_files
+from coverset.inference.engine_choice import TOLERANCE
 from coverset.service.settings import Settings
 from tests.support.client import detail, wait_until, without_id
 from tests.support.data import TRAINING_SEEDS, by_image, changed, png, zipped
@@ -72,8 +74,11 @@ def test_one_upload_gives_a_model_with_the_labs_classes_and_small_sets(client):
 
 def test_exact_holds_half_the_patients_out_and_says_so_at_once_if_they_are_too_few(client):
     response = submit(client, exact="true")
-    assert "needs 9 more" in " ".join(response.json()["notes"])
-    client.finished(response.json())
+    assert "needs 18 more" in " ".join(response.json()["notes"])
+    advice = client.finished(response.json())["result"]["calibration"]["advice"]
+    assert [each["patients_needed"] for each in advice if each["kind"] in ("patients", "adapt")] == [
+        {"lobed": 18, "round": 18}
+    ]
 
     made = adapt(client, upload(40), name="larger", exact="true")
 
@@ -95,6 +100,22 @@ def test_its_own_and_its_bases_training_data_are_refused_and_new_patients_calibr
         assert [fault["file"] for fault in client.run_job(upload(3, 100) | {name: image})["error"]["faults"]] == [name]
     later = client.calibrate(upload(20, 100))
     assert (later["active"], later["classes"][0]["guarantee"]["approximate"]) == (True, False)
+
+
+def test_a_class_of_one_patient_does_not_make_the_model_seem_no_better_than_chance(client):
+    strays = {f"stray{n}/q{n}/a.png": other_lab(300 + n, 1) for n in range(3)}
+
+    assert "chance" not in " ".join(adapt(client, upload() | strays)["calibration"]["warnings"])
+
+
+def test_the_exact_engines_agree_on_an_adapted_models_controls(client):
+    adapt(client)
+    engines, controls = client.service.models.get("ours").engines, list(control_files().values())
+
+    exact, other, fast = (engines.control_logits(name, controls) for name in ("onnx-fp32", "torch-fp32", "onnx-int8"))
+
+    assert abs(exact - other).max() < TOLERANCE / 10
+    assert abs(exact - fast).max() > TOLERANCE * 10
 
 
 def test_merged_and_ignored_classes_reach_the_new_model(client):
@@ -126,6 +147,9 @@ def test_among_several_bases_the_one_that_fits_is_chosen(serve, home):
         ({}, by_image(), 422, "unit=image"),
         ({"unit": "image"}, {"a/1.png": png(1), "b/2.png": png(2)}, 422, "at least 3 patients"),
         ({"unit": "image"}, {f"round/{seed}.png": png(seed) for seed in range(5)}, 422, "same label"),
+        ({}, {f"class{seed}/p{seed}/a.png": png(seed) for seed in range(5)}, 422, "not ids"),
+        ({}, upload() | {"NA/p1/a.png": png(1)}, 422, "label is missing"),
+        ({}, upload() | {"round\x1b[0m/p1/a.png": png(1)}, 422, "control character"),
     ],
 )
 def test_what_cannot_work_is_refused_before_any_job(client, form, files, status, words):

@@ -53,7 +53,7 @@ def test_a_poor_model_is_told_to_adapt_unless_it_was(draw_data, store):
 
     assert (stored.advice[0].kind, stored.advice[0].accuracy) == ("adapt", stored.accuracy)
     assert "coverset adapt" in activation.misfits(stored, data.outputs["any"].images, data.labels)[0]
-    assert "adapt" not in by_kind(store(draw_data([60] * 2, np.zeros((2, 2)), cross_fitted=True)))
+    assert "adapt" not in by_kind(store(draw_data([60] * 2, np.zeros((2, 2)), adapted=True)))
 
 
 def test_a_sample_stands_in_for_a_large_calibration(draw_data, store, monkeypatch):

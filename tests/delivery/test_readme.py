@@ -22,7 +22,10 @@ def test_the_readmes_commands_work(tmp_path):
     (tmp_path / "labelled.zip").write_bytes(zipped(by_patient()))
     (tmp_path / "new-images").mkdir()
     (tmp_path / "new-images" / "cell.png").write_bytes(png(500))
-    environment, printed = os.environ | {f"COVERSET_{name.upper()}": str(tmp_path / name) for name in ("store", "models")}, []
+    environment, printed = (
+        os.environ | {f"COVERSET_{name.upper()}": str(tmp_path / name) for name in ("store", "models")},
+        [],
+    )
 
     with (
         subprocess.Popen(serve, shell=True, cwd=ROOT, env=environment, process_group=0) as server,

@@ -11,7 +11,7 @@ from coverset.conformal.arrays import Floats, Indices
 from coverset.schemas.calibrations import CalibrationSummary, ClassThreshold, Guarantee, StoredCalibration
 
 _FEWEST_SINGLE = 0.02
-_FEWEST_TO_SHOW_A_SWAP = 3
+_FEWEST_TO_JUDGE = 3
 
 
 def decide(
@@ -31,7 +31,7 @@ def decide(
     return stored, asked is not False and not reasons
 
 
-def misfits(summary: CalibrationSummary, logits: Floats, labels: Indices) -> list[str]:
+def misfits(summary: CalibrationSummary, logits: Floats, labels: Indices, adapted: bool = False) -> list[str]:
     """Signs that the labels are wrong, or that the model can't read these images. It judges merged classes whole."""
     class_map = ClassMap.stored(summary)
     logits, labels = class_map.logits(logits), class_map.true_columns(labels)
@@ -49,13 +49,16 @@ def misfits(summary: CalibrationSummary, logits: Floats, labels: Indices) -> lis
         for row, column in zip(*linear_sum_assignment(shares, maximize=True), strict=True)
         if row != column
     ]
-    if moved and all(shares[pair] > 0.5 and patients[pair[0]] >= _FEWEST_TO_SHOW_A_SWAP for pair in moved):
+    if moved and all(shares[pair] > 0.5 and patients[pair[0]] >= _FEWEST_TO_JUDGE for pair in moved):
         swaps = ", ".join(f"{shares[row, column]:.0%} of {names[row]} for {names[column]}" for row, column in moved)
         return [f"The labels seem to be swapped: the model takes {swaps}. Check the folders or the table."]
-    chance = 1 / max(len(present), 2)
-    luck = 2 * np.sqrt(chance * (1 - chance) * (1 / np.array(patients)).sum()) / len(present)
-    if shares.diagonal().mean() < chance + min(luck, (1 - chance) / 2):
-        remedy = "add more, or adapt another base model" if summary.cross_fitted else f"adapt it ({HOW_TO_ADAPT})"
+    # A class of a patient or two can't be learnt, and must not condemn the others.
+    counts = np.array(patients)
+    judged = counts >= min(_FEWEST_TO_JUDGE, counts.max())
+    chance = 1 / max(judged.sum(), 2)
+    luck = 2 * np.sqrt(chance * (1 - chance) * (1 / counts[judged]).sum()) / judged.sum()
+    if shares.diagonal()[judged].mean() < chance + min(luck, (1 - chance) / 2):
+        remedy = "add more, or adapt another base model" if adapted else f"adapt it ({HOW_TO_ADAPT})"
         return [
             f"The model is {summary.accuracy:.1%} accurate on these images and, class by class, no better than chance. "
             f"Check the labels. If they are right, this model doesn't fit your images: {remedy}."

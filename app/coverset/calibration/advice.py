@@ -33,7 +33,7 @@ def advise(
     if now > 1 - _LEAST_GAIN:
         return []
     patients = patients_by_label(choices, data.labels, None if data.patients is None else data.patients.tolist())
-    trials, short = Trials(data, summary.engine, options, choices), shortfalls(choices, patients)
+    trials, short = Trials(data, summary.engine, options, choices), shortfalls(choices, patients, data.share_of_upload)
     confusion, before = _confusion(trials, choices, summary.engine), now
     if short:
         ideas = [*_unblocking(trials, choices, short, patients, confusion)]
@@ -51,8 +51,9 @@ def advise(
     best = max([now, *(each.expected_single or 0 for each in advice)])
     if short:
         advice.append(_more_patients(short, summary))
-    if accuracy < _ACCURATE and not summary.cross_fitted:
+    if accuracy < _ACCURATE and not data.adapted:
         message = f"The model is only {accuracy:.1%} accurate on these images. Adapt it to them: {HOW_TO_ADAPT}."
+        message += " If it was adapted before, send the old images with these, and name its base."
         advice.insert(
             0 if best < _USEFUL_SHARE else len(advice), Advice(kind="adapt", message=message, accuracy=accuracy)
         )

@@ -13,6 +13,9 @@ from numpy.typing import NDArray
 from coverset.inference.engine import Floats, Logits
 from coverset.model.scope import Scope
 
+# The share of an exact adaptation's patients that calibrate. The others fit the head.
+EXACT_SHARE = 0.5
+
 _OPTIONAL_HEADERS = ("known_patients", "duplicates", "notes", "cross_fitted")
 
 
@@ -49,10 +52,16 @@ class CalibrationData:
     cross_fitted: bool = False
     # Not stored, since they follow from the bundle.
     overlap_notes: Sequence[str] = ()
+    # Not stored: the same upload has just made the model.
+    adapted: bool = False
 
     @property
     def patient_count(self) -> int | None:
         return self.known_patients if self.patients is None else len(set(self.patients.tolist()))
+
+    @property
+    def share_of_upload(self) -> float:
+        return EXACT_SHARE if self.adapted and not self.cross_fitted else 1
 
     def has_thresholds_of(self, other: "CalibrationData") -> bool:
         """Whether both come from the same labelled images through the same engines."""

@@ -1,5 +1,6 @@
 """Which classes have too few patients for the coverage asked. Counts alone decide that."""
 
+import math
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
@@ -32,15 +33,18 @@ def patients_by_label(choices: Choices, model_labels: Indices, patients: Sequenc
     return found[: len(choices.class_map.labels)]
 
 
-def shortfalls(choices: Choices, patients: Sequence[set[object]]) -> list[Shortfall]:
-    """The classes that each block every single answer. Under `marginal`, every class counts all the patients."""
+def shortfalls(choices: Choices, patients: Sequence[set[object]], share: float = 1) -> list[Shortfall]:
+    """The classes that each block every single answer. Under `marginal`, every class counts all the patients.
+
+    Only a `share` of any patients that are added would calibrate.
+    """
     pooled = len(set().union(*patients)) if choices.method == "marginal" else None
     short = []
     for index in choices.counted:
         count = len(patients[index]) if pooled is None else pooled
         if (needed := least_patients(choices.alphas[index], choices.delta) - count) > 0:
             label, asked = choices.class_map.labels[index], choices.coverage[index]
-            short.append(Shortfall(label, count, needed, asked, _reachable(count, choices.delta)))
+            short.append(Shortfall(label, count, math.ceil(needed / share), asked, _reachable(count, choices.delta)))
     # ccaps leaves out its hardest, and any that tie with one that it counts are counted too.
     needs = sorted((each.needed for each in short), reverse=True)[choices.exclude_hardest :]
     return [each for each in short if needs and each.needed <= needs[0]]

@@ -42,9 +42,12 @@ def check_labelled(
     if not any(patients := patients_by_label(choices, labels, ids)):
         raise InvalidInput("Every image is of an ignored class, so none could set a threshold. Ignore fewer.")
     patients = [set(list(each)[: math.ceil(share * len(each))]) for each in patients]
-    notes = shortfall_notes(choices, shortfalls(choices, patients), unit)
+    notes = shortfall_notes(choices, shortfalls(choices, patients, share), unit)
     return (
-        [f"Only {share:.0%} of the {unit}s will calibrate, and these are counted.", *notes]
+        [
+            f"Only {share:.0%} of the {unit}s will calibrate. These are counted, and what is needed allows for that.",
+            *notes,
+        ]
         if notes and share < 1
         else notes
     )

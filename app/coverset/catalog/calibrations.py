@@ -47,7 +47,7 @@ class StoredCalibrations:
         with self._database.read() as connection:
             if retirements.has(connection, self._model):
                 raise Retired(
-                    f"Model '{self._model}' is retired. Use another, or restore it (`coverset retire --undo`)."
+                    f"Model '{self._model}' is retired. Use another, or run `coverset retire {self._model} --undo`."
                 )
             return self.active_id(connection)
 

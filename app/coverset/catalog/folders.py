@@ -30,7 +30,7 @@ def bundle_path(folders: Sequence[Path], name: str) -> Path:
 
 def new_bundle_path(folder: Path, name: str) -> Path:
     if not _NEW_NAME.fullmatch(name):
-        raise InvalidInput("A model's name is up to 64 letters, digits, '.', '_' or '-', and starts with no symbol.")
+        raise InvalidInput("A model's name is up to 64 ASCII letters, digits, '.', '_' or '-', with no symbol first.")
     if (folder / name).exists() or name in model_names([PACKAGED]):
         raise Conflict(f"The name '{name}' is taken. Choose another, since calibrations are filed under it.")
     with suppress(OSError):

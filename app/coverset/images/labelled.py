@@ -1,5 +1,6 @@
 """Images with their labels and patients, from any of the layouts that labs use."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from coverset.images.files import File, split_files
 from coverset.images.layouts import breakhis, cric, folders, label_table
 from coverset.images.limits import DEFAULT_LIMITS, Limits
 from coverset.images.names import find_name, name_key
+
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f\x7f]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +66,10 @@ def match_labels(listing: Listing, classes: Sequence[str] | None) -> LabelledSet
     for entry in listing.entries:
         if (index := find_class(entry.labels)) is not None:
             labelled.append(LabelledImage(entry.file, index, entry.patient, entry.row))
+        elif classes is None and _is_placeholder(entry.labels[0]):
+            faults.append(Fault(entry.file.name, "The label is missing.", entry.row))
+        elif classes is None:
+            faults.append(Fault(entry.file.name, "The label holds a control character. Type it again.", entry.row))
         elif entry.labels[0]:
             faults.append(Fault(entry.file.name, "The label is not one of the model's classes.", entry.row))
             advice = f"The classes are: {', '.join(names)}. "
@@ -98,9 +105,15 @@ def _list(
 
 def _classes_in(entries: Sequence[Entry]) -> list[str]:
     """Name each class by its commonest spelling."""
-    counts = Counter(entry.labels[0] for entry in entries if entry.labels[0])
-    rarest_first = sorted(counts, key=lambda label: (counts[label], label))
+    counts = Counter(entry.labels[0] for entry in entries)
+    usable = [label for label in counts if not _is_placeholder(label) and not _CONTROL.search(label)]
+    rarest_first = sorted(usable, key=lambda label: (counts[label], label))
     return sorted({name_key(label): label for label in rarest_first}.values())
+
+
+def _is_placeholder(label: str) -> bool:
+    """What people, R, pandas and spreadsheets write in an empty cell."""
+    return label.strip("?-").casefold() in ("", "na", "n/a", "#n/a", "nan", "null")
 
 
 def _patient_faults(entries: Sequence[Entry]) -> list[Fault]:

@@ -1,6 +1,6 @@
 """An adaptation's job: fit a head for the lab's classes on a base model, and make it a model with its calibration."""
 
-from collections.abc import Sequence
+from collections import Counter
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coverset.calibration.data import EXACT_SHARE
 from coverset.calibration.upload_check import check_labelled
 from coverset.catalog.loaded_model import LoadedModel
 from coverset.conformal.arrays import Indices
@@ -48,7 +49,7 @@ def run_adaptation(attempt: Attempt) -> LastStep:
         bases = [attempt.models.get(name) for name in options.base]
         candidates = _same_images([_embed(attempt, options, base, n, files) for n, base in enumerate(bases)])
         _, _, labelled, first = candidates[0]
-        require_enough(labelled.classes, first.patients.max() + 1, options.exact)
+        require_enough(replace(labelled, images=[*first.images]), options.exact)
         fitting, calibrating = _sides(first.labels, first.patients, options.exact)
         taught = [each.embedded.only(fitting) for each in candidates]
         choices, alive = [each.embeddings for each in taught], lambda: attempt.report(_EMBEDDING_SHARE, 1)
@@ -60,7 +61,8 @@ def run_adaptation(attempt: Attempt) -> LastStep:
         logits = _logits(fitted.head, embedded, len(names)) if options.exact else fitted.logits.swapaxes(0, 1)
         unit = resolve_unit(labelled.has_patients, options.unit)
         data = calibration_data(model.engines, names, replace(embedded, logits=logits[: len(names)]), labelled, unit)
-    save, notes = saving(model, replace(data, cross_fitted=not options.exact), options, attempt.job["key_id"]), []
+    data = replace(data, cross_fitted=not options.exact, adapted=True)
+    save, notes = saving(model, data, options, attempt.job["key_id"]), []
     if model.config.tile_microns and not options.tile_microns:
         notes.append(
             f"Slides will be cut into tiles of {model.config.tile_microns:g} µm, as for the base. If your images show "
@@ -71,11 +73,17 @@ def run_adaptation(attempt: Attempt) -> LastStep:
     )
 
 
-def require_enough(classes: Sequence[str], patients: int, exact: bool) -> None:
-    if len(classes) < 2:
-        raise InvalidInput("Every image has the same label. Give at least two classes, such as a folder for each.")
-    if patients < (fewest := FEWEST_PATIENTS * (2 if exact else 1)):
+def require_enough(labelled: LabelledSet, exact: bool) -> None:
+    if len(labelled.classes) < 2:
+        raise InvalidInput("Every image has the same label. Give each class a folder, or add a table of labels.")
+    pairs = {(image.label, image.patient or n) for n, image in enumerate(labelled.images)}
+    if (patients := len({patient for _, patient in pairs})) < (fewest := FEWEST_PATIENTS * (2 if exact else 1)):
         raise InvalidInput(f"Adapting needs at least {fewest} patients, and the upload has {patients}. Add more.")
+    if sum(count > 1 for count in Counter(label for label, _ in pairs).values()) < 2:
+        raise InvalidInput(
+            "Fewer than two classes have more than one patient, so nothing can be learnt. Check that the labels are "
+            "diagnoses, not ids, or add patients."
+        )
 
 
 def _embed(attempt: Attempt, options: AdaptOptions, base: LoadedModel, number: int, files: ExitStack) -> _Candidate:
@@ -107,7 +115,7 @@ def _sides(labels: Indices, patients: Indices, exact: bool) -> tuple[Indices, In
     """The rows that fit the head, and those that calibrate it."""
     if not exact:
         return np.arange(len(labels)), np.arange(len(labels))
-    calibrates = deal(labels, patients, [0.5], np.random.default_rng(0)) == 0
+    calibrates = deal(labels, patients, [EXACT_SHARE], np.random.default_rng(0)) == 0
     return np.flatnonzero(~calibrates), np.flatnonzero(calibrates)
 
 

@@ -40,7 +40,7 @@ def saving(model: LoadedModel, data: CalibrationData, options: CalibrationOption
     """Return the step that stores the calibration, and may activate it, inside the caller's transaction."""
     engine, stored = next(iter(data.outputs)), model.calibrations
     summary = thresholds.summarise(data, engine, model.config.classes, options, "uploaded")
-    misfits = activation.misfits(summary, data.outputs[engine].images, data.labels)
+    misfits = activation.misfits(summary, data.outputs[engine].images, data.labels, data.adapted)
     # An active calibration that can't serve is nothing to be compared with.
     unusable = stored.active_now()
     with suppress(NotCalibrated):

@@ -66,5 +66,6 @@ def overlap_notes(bundle_path: Path, has_patients: bool) -> list[str]:
     if "base" in hashes.gaps:
         notes.append(f"The model's base was imported, so whether that trained on the calibration's images {ending}")
     if not (hashes.checks_patients and has_patients):
-        notes.append(f"Whether the model trained on other images of the calibration's patients {ending}")
+        subject = "model or its base" if "patients" in hashes.gaps else "model"
+        notes.append(f"Whether the {subject} trained on other images of the calibration's patients {ending}")
     return notes

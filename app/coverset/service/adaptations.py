@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from coverset.calibration.data import EXACT_SHARE
 from coverset.calibration.upload_check import check_labelled
 from coverset.catalog.catalog import Catalog
 from coverset.catalog.loaded_model import LoadedModel
@@ -31,9 +32,8 @@ class Adaptations:
             base.calibrations.require_in_use()
         microns = options.tile_microns or next(filter(None, (base.config.tile_microns for base in bases)), None)
         if labelled := list_labelled(*upload.labelled(), None, microns, self._limits, upload.folder):
-            patients = {image.patient or n for n, image in enumerate(labelled.images)}
-            require_enough(labelled.classes, len(patients), options.exact)
-            notes = check_labelled(labelled, options, None, share=0.5 if options.exact else 1)
+            require_enough(labelled, options.exact)
+            notes = check_labelled(labelled, options, None, share=EXACT_SHARE if options.exact else 1)
         elif not options.base and not options.tile_microns:
             bases = [base for base in bases if base.config.tile_microns == microns]
         options = options.model_copy(update={"base": [base.name for base in bases]})

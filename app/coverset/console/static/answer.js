@@ -13,6 +13,9 @@ function standing(each, likeliest) {
   return each.in_set ? "In the set" : "Not in the set";
 }
 
+const promised = ({ guaranteed, approximate, coverage }) =>
+  guaranteed ? `${approximate ? "about " : ""}${asked(coverage)}` : "no guarantee";
+
 // Only `lac` has thresholds that are probabilities. Any score's p-value can be held against 1 - coverage.
 function classRow(each, byProbability, trusted, likeliest) {
   const [value, needed] = byProbability
@@ -32,7 +35,7 @@ function classRow(each, byProbability, trusted, likeliest) {
     h("div.measure", {}, h("span", {}, shown), bar),
     threshold,
     h(found ? "strong.standing" : "span.soft.standing", {}, standing(each, likeliest)),
-    each.guarantee.guaranteed ? asked(each.guarantee.coverage) : "no guarantee",
+    promised(each.guarantee),
   ];
 }
 

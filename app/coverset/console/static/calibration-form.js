@@ -14,7 +14,7 @@ const CONFIDENCES = [
   ["0.99", "With 99% confidence"],
 ];
 const ACTIVATIONS = [
-  ["", "At once, unless weaker or useless"],
+  ["", "Unless weaker or useless"],
   ["false", "Only when I activate it"],
 ];
 const METHODS = [

@@ -46,13 +46,17 @@ function facts(calibration) {
 const heldBack = ({ held_back: reasons, activations }) =>
   reasons.length > 0 && !activations.length && notice("warn", "Held back.", notes(reasons));
 
+const HOW_TO_TAKE_ADVICE =
+  "To take one, send the same upload with the options under it. If that upload made this model, adapt again under a new name.";
+
 function adviceList({ advice, active }, isNewest) {
   const item = ({ message, options }) => {
     const fields = Object.entries(options).flatMap(([name, values]) => values.map((value) => `${name}=${value}`));
-    return h("li", {}, message, fields.length > 0 && h("div.soft", {}, `Calibrate again with: ${fields.join(" · ")}`));
+    return h("li", {}, message, fields.length > 0 && h("div.soft", {}, fields.join(" · ")));
   };
   const title = h("summary", {}, "How to get more single answers");
-  return advice.length > 0 && h("details", { open: active || isNewest }, title, h("ol.notes", {}, advice.map(item)));
+  const body = [h("p.soft", {}, HOW_TO_TAKE_ADVICE), h("ol.notes", {}, advice.map(item))];
+  return advice.length > 0 && h("details", { open: active || isNewest }, title, body);
 }
 
 function showReport(path) {
