@@ -10,8 +10,8 @@ import pytest
 from sqlalchemy import select
 
 from coverset.service.settings import Settings
-from coverset.slides.tiles import PART_TILES
 from coverset.store.home import Store
+from coverset.store.parts import PART_ROWS
 from coverset.store.tables import metadata
 from tests.slides.test_jobs import STALLING
 from tests.support.client import detail, wait_until, without_id
@@ -65,7 +65,7 @@ def test_a_killed_workers_slide_is_finished_by_the_other(replicas, home):
     with worker("-c", STALLING) as doomed:
         first.calibrate()
         job = submit(first, long_slide()).json()
-        wait_until((home / "store" / "uploads" / job["id"] / f"tiles-{PART_TILES}.npy").exists)
+        wait_until((home / "store" / "uploads" / job["id"] / f"tiles-{PART_ROWS}.npy").exists)
         with worker() as survivor:
             second.calibrate()
             doomed.kill()

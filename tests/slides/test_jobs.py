@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 from coverset.service.settings import Settings
-from coverset.slides.tiles import PART_TILES
 from coverset.store import jobs
+from coverset.store.parts import PART_ROWS
 from tests.support.client import detail, wait_until
 from tests.support.data import by_patient
 from tests.support.gate import held_engine
@@ -18,7 +18,7 @@ from tests.support.slides import analyse, known_tiles, long_slide, mosaic, pyram
 # A server that stands still once it has saved two parts.
 STALLING = """
 import threading
-from coverset.slides.tiles import Parts
+from coverset.store.parts import Parts
 save = Parts.save
 Parts.save = lambda self, start, tiles: (save(self, start, tiles), start and threading.Event().wait())
 from coverset.cli import main
@@ -43,7 +43,7 @@ def test_a_killed_job_resumes_under_its_own_calibration(home):
     with in_process(home, command=(sys.executable, "-c", STALLING)) as client:
         client.calibrate()
         job = submit(client, long_slide()).json()
-        wait_until((home / "store" / "uploads" / job["id"] / f"tiles-{PART_TILES}.npy").exists)
+        wait_until((home / "store" / "uploads" / job["id"] / f"tiles-{PART_ROWS}.npy").exists)
         first = client.get(client.model).json()["calibration"]
         assert client.calibrate(by_patient(first=30), score="aps")["active"]
         [reader] = readers(client.process.pid)
@@ -53,7 +53,7 @@ def test_a_killed_job_resumes_under_its_own_calibration(home):
     with in_thread(Settings()) as client:
         resumed = tile_rows(client, client.finished(job))
         # The rest are control images.
-        assert 0 <= tiles_run(client) - (len(resumed) - 2 * PART_TILES) < 100
+        assert 0 <= tiles_run(client) - (len(resumed) - 2 * PART_ROWS) < 100
         client.post(f"{client.model}/calibrations/{first['id']}/activate")
         assert resumed == tile_rows(client, analyse(client, long_slide()))
         assert len(resumed) == 9 * 144
@@ -121,7 +121,7 @@ def test_the_command_goes_on_with_a_job_that_was_killed(home, run):
     arguments = ["predict", str(slide), "-m", "tiny", "--json", "-o", str(home)]
     with psutil.Popen([sys.executable, "-c", STALLING, *arguments]) as command:
         try:
-            part = wait_until(lambda: next(home.glob(f"store/uploads/*/tiles-{PART_TILES}.npy"), None))
+            part = wait_until(lambda: next(home.glob(f"store/uploads/*/tiles-{PART_ROWS}.npy"), None))
         finally:
             command.kill()
 

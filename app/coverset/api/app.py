@@ -13,7 +13,7 @@ from coverset import __version__, console
 from coverset.api import problems
 from coverset.api.grouping import Grouped
 from coverset.api.observing import Observing
-from coverset.api.routes import calibrations, health, jobs, models, predictions, record, results, slides
+from coverset.api.routes import calibrations, cases, health, jobs, models, predictions, record, results, slides
 from coverset.api.shedding import Shedding
 from coverset.cores import core_count
 from coverset.inference.loop import isolating_errors
@@ -53,7 +53,7 @@ def create_app(service: Service | None) -> FastAPI:
     if service:
         app.add_middleware(Shedding, service=service)
     problems.install(app)
-    for resource in (predictions, record, slides, results, models, calibrations, jobs):
+    for resource in (predictions, record, slides, cases, results, models, calibrations, jobs):
         app.include_router(resource.router, prefix="/v1", responses=problems.responses(401, 403, 404, 422, 500, 503))
     app.include_router(health.router)
     console.mount(app)

@@ -84,7 +84,7 @@ class Form(Generic[Fields]):
 
     def missing_file(self) -> InvalidInput:
         names = " or ".join(f"'{name}'" for name in self.one_of)
-        both = " (not both)" if len(self.one_of) > 1 else ""
+        both = {1: "", 2: " (not both)"}.get(len(self.one_of), " (only one of them)")
         return InvalidInput(f"Send multipart/form-data with {names}{both}, as in curl -F {self.one_of[0]}=@FILE.")
 
 

@@ -1,8 +1,10 @@
 """From a model's outputs to sets, decisions and answers."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import secrets
+import time
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from coverset.calibration.choices import Choices
 from coverset.calibration.data import CalibrationData, uniform
 from coverset.calibration.scope_check import ScopeCheck
 from coverset.conformal.arrays import Floats
+from coverset.conformal.counts import ShareEstimator
 from coverset.conformal.drift import AuditTest
 from coverset.inference.runner import ImageOutputs
 from coverset.model.scope import Scope
@@ -36,6 +39,7 @@ class FittedCalibration:
 
     def __init__(self, stored: StoredCalibration, data: CalibrationData, engine: str, scope: Scope | None) -> None:
         self.id, self.summary, self.salt = stored.id, stored, data.salt
+        self.fewest_images = data.fewest_images or 1
         self.scope_check = check = ScopeCheck(data, data.outputs[engine], scope)
         self.notes = [*data.overlap_notes, *check.notes]
         self._data, self._engine, self._choices = data, engine, Choices.stored(stored)
@@ -44,6 +48,11 @@ class FittedCalibration:
         self.series = f"{stored.id}:{check.measure}"
         self.run_test = check.run_test()
         self.rule = lru_cache(64)(partial(DecisionRule, self))
+
+    @cached_property
+    def share_estimator(self) -> ShareEstimator:
+        logits, labels = self._choices.outputs(self._data, self._engine)
+        return ShareEstimator(softmax(logits.astype(np.float64), axis=1), labels, self._data.patients)
 
     def audit_test(self, label: str) -> AuditTest:
         (logits, labels), patients = self._choices.outputs(self._data, self._engine), self._data.patients
@@ -62,7 +71,7 @@ class DecisionRule:
         summary, confidence = fitted.summary, options.confidence or fitted.summary.confidence
         self.class_map = fitted.class_map
         coverage = self.class_map.coverage(options.coverage, summary.coverages)
-        self._rule, self._fitted = fitted.ranked.rule(coverage, confidence), fitted
+        self._rule, self.fitted = fitted.ranked.rule(coverage, confidence), fitted
         self._allow_empty = summary.allow_empty if options.allow_empty is None else options.allow_empty
         classes = thresholds.describe(self._rule, self.class_map, approximate=summary.is_approximate)
         self.classes = thresholds.without_guarantee(classes) if alarms else classes
@@ -72,27 +81,28 @@ class DecisionRule:
         self.notes = [*(alarm.message for alarm in alarms), *caveats, *fitted.notes]
 
     def decide(self, outputs: ImageOutputs) -> Decisions:
-        u, check = [uniform(self._fitted.salt, digest) for digest in outputs.digests], self._fitted.scope_check
-        sets = self._rule.predict(self.class_map.logits(outputs.logits), u=u, allow_empty=self._allow_empty)
-        distances = check.distances(outputs.embeddings, outputs.appearances)
-        strangeness, is_single = check.strangeness(outputs.logits, distances), np.equal(sets.decisions, "single")
-        if (flags := check.out_of_scope(distances) | (is_single & (strangeness > check.single_limit))).any():
-            sets = replace(sets, decisions=np.where(flags, "out_of_scope", sets.decisions).tolist())
-        return Decisions(sets, check.p_values(distances), strangeness)
+        distances = self.fitted.scope_check.distances(outputs.embeddings, outputs.appearances)
+        return self.decide_at(outputs.logits, outputs.digests, distances)
 
-    def predictions(self, model: str, decisions: Decisions, ids: Iterable[str]) -> Iterator[Prediction]:
+    def decide_at(self, logits: Floats, digests: Sequence[bytes], distances: Floats) -> Decisions:
+        """For images or cases whose distances from the classes are known."""
+        u = [uniform(self.fitted.salt, digest) for digest in digests]
+        sets = self._rule.predict(self.class_map.logits(logits), u=u, allow_empty=self._allow_empty)
+        return checked(sets, logits, distances, self.fitted.scope_check)
+
+    def predictions(self, model: str, decisions: Decisions) -> Iterator[Prediction]:
         sets = decisions.sets
         answered, of_ignored = np.hsplit(sets.probabilities, [len(self.classes)])
         columns = (values.tolist() for values in (of_ignored, sets.in_set, sets.added, answered, sets.p_values))
-        for id, decision, scope_p_value, ignored, *row in zip(
-            ids, sets.decisions, decisions.scope_p_values, *columns, strict=True
+        for decision, scope_p_value, ignored, *row in zip(
+            sets.decisions, decisions.scope_p_values, *columns, strict=True
         ):
             classes = [
                 ClassAnswer(**vars(threshold), in_set=in_set, added=added, probability=probability, p_value=p_value)
                 for threshold, in_set, added, probability, p_value in zip(self.classes, *row, strict=True)
             ]
             prediction = Prediction(
-                id=id,
+                id=new_id(),
                 model=model,
                 prediction_set=[each.label for each in classes if each.in_set],
                 decision=decision,
@@ -104,6 +114,18 @@ class DecisionRule:
                 ignored_probabilities=dict(zip(self.class_map.ignored, ignored, strict=True)),
             )
             yield out_of_scope(prediction, UNLIKE) if decision == "out_of_scope" else prediction
+
+
+def checked(sets: conformal.Sets, logits: Floats, distances: Floats, check: ScopeCheck) -> Decisions:
+    strangeness, is_single = check.strangeness(logits, distances), np.equal(sets.decisions, "single")
+    if (flags := check.out_of_scope(distances) | (is_single & (strangeness > check.single_limit))).any():
+        sets = replace(sets, decisions=np.where(flags, "out_of_scope", sets.decisions).tolist())
+    return Decisions(sets, check.p_values(distances), strangeness)
+
+
+def new_id() -> str:
+    """Ids that begin with the time fall together in the record's index."""
+    return f"{time.time_ns() // 10**6:012x}{secrets.token_hex(10)}"
 
 
 def out_of_scope(prediction: Prediction, reason: str) -> Prediction:

@@ -61,6 +61,7 @@ def summarise(
         patients=data.patient_count,
         duplicates=data.duplicates,
         cross_fitted=data.cross_fitted,
+        level="image" if data.fewest_images is None else "case",
         engine=engine,
         classes=[],
         notes=[],
@@ -73,7 +74,7 @@ def summarise(
     summary.accuracy, summary.expected_single = float((logits.argmax(axis=1) == labels).mean()), float(is_single.mean())
     if is_ignored.any():
         summary.notes.append(
-            f"{is_ignored.sum():,} image(s) of ignored classes set no threshold. "
+            f"{is_ignored.sum():,} {summary.level}(s) of ignored classes set no threshold. "
             f"Wrong single answers among them: {is_single[is_ignored].sum():,}."
         )
     # Nobody can send a reference calibration's images again, so advice on them could not be taken.

@@ -4,12 +4,10 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
 from coverset.calibration.choices import Choices
 from coverset.calibration.shortfall import patients_by_label, shortfall_notes, shortfalls
 from coverset.errors import InvalidInput
-from coverset.images import File, LabelledSet, Limits, list_labelled
+from coverset.images import File, LabelledSet, Level, Limits, list_labelled
 from coverset.schemas.options import CalibrationOptions, resolve_unit
 
 
@@ -21,23 +19,24 @@ def check_upload(
     tile_microns: float | None,
     limits: Limits,
     scratch: Path | None = None,
+    level: Level = "image",
 ) -> list[str]:
     """Raise what is wrong with the upload or the options, and return notes on any shortfall of patients.
 
     Without `classes`, they are the upload's own. Annotated slides get no notes, since only their tiles could tell.
     """
     names = None if classes is None else [*classes, *Choices.asked(options, classes).class_map.new_names]
-    labelled = list_labelled(data, table, names, tile_microns, limits, scratch)
-    return [] if labelled is None else check_labelled(labelled, options, classes)
+    labelled = list_labelled(data, table, names, tile_microns, limits, scratch, level)
+    return [] if labelled is None else check_labelled(labelled, options, classes, level)
 
 
 def check_labelled(
-    labelled: LabelledSet, options: CalibrationOptions, classes: Sequence[str] | None, share: float = 1
+    labelled: LabelledSet, options: CalibrationOptions, classes: Sequence[str] | None, level: Level, share: float = 1
 ) -> list[str]:
     """The same, for data that are already open, of whose patients only a `share` may be going to calibrate."""
-    unit = resolve_unit(labelled.has_patients, options.unit)
+    unit = resolve_unit(labelled.has_patients, options.unit, level)
     choices = Choices.asked(options, labelled.classes if classes is None else classes)
-    labels = choices.class_map.model_labels(np.array([image.label for image in labelled.images], dtype=np.intp))
+    labels = choices.class_map.model_labels(labelled.labels)
     ids = [image.patient for image in labelled.images] if unit == "patient" else None
     if not any(patients := patients_by_label(choices, labels, ids)):
         raise InvalidInput("Every image is of an ignored class, so none could set a threshold. Ignore fewer.")

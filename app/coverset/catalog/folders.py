@@ -7,11 +7,19 @@ from contextlib import suppress
 from pathlib import Path
 
 from coverset.errors import Conflict, InvalidInput, NotFound
-from coverset.model.bundle import CALIBRATION_FILE, CONFIG_FILE, HEAD_FILE, PENDING_FILE, TUNING_FILE, WEIGHTS_FILE
+from coverset.model.bundle import (
+    CALIBRATION_FILE,
+    CASE_HEAD_FILE,
+    CONFIG_FILE,
+    HEAD_FILE,
+    PENDING_FILE,
+    TUNING_FILE,
+    WEIGHTS_FILE,
+)
 
 _IN_WHEEL = Path(__file__).parents[1] / "reference_models"
 PACKAGED = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parents[3] / "models"
-_FILES = (CONFIG_FILE, WEIGHTS_FILE, HEAD_FILE, CALIBRATION_FILE, TUNING_FILE)
+_FILES = (CONFIG_FILE, WEIGHTS_FILE, HEAD_FILE, CASE_HEAD_FILE, CALIBRATION_FILE, TUNING_FILE)
 _NEW_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 _FOLDER_NAME = re.compile(r"[\w][^/\\\x00]{0,63}")
 

@@ -11,7 +11,7 @@ from coverset.calibration import thresholds
 from coverset.calibration.data import CalibrationData
 from coverset.calibration.decisions import DecisionRule, FittedCalibration
 from coverset.catalog.calibrations import StoredCalibrations
-from coverset.errors import NotCalibrated
+from coverset.errors import InvalidInput, NotCalibrated
 from coverset.inference.engine_choice import Engines
 from coverset.inference.runner import Runner
 from coverset.model.backbones import require_classes
@@ -48,8 +48,15 @@ class LoadedModel:
             summary = thresholds.summarise(data, engine, self.config.classes, CalibrationOptions(), "reference")
             self.calibrations.add_bundled(content, summary, data)
 
-    def predictor(self, options: PredictionOptions, calibration_id: str | None = None) -> Predictor:
+    def predictor(
+        self, options: PredictionOptions, calibration_id: str | None = None, *, for_cases: bool = False
+    ) -> Predictor:
         """Under the active calibration, unless another is named."""
+        if self.config.level == "case" and not for_cases:
+            raise InvalidInput(
+                f"Model '{self.name}' answers only for whole cases. Post a case's images or slides together to "
+                f"/v1/models/{self.name}/cases, or run `coverset predict --case`."
+            )
         calibration, engine = self.fitted(calibration_id)
         rule = calibration.rule(options, self.calibrations.alarms(calibration.id))
         return Predictor(self.name, self.config, self.engines.runner(engine), rule)

@@ -25,6 +25,7 @@ def adapt(
     unit: Annotated[
         Literal["patient", "image"] | None, typer.Option(help="'image' assumes one image from each patient.")
     ] = None,
+    level: Annotated[Literal["image", "case"], typer.Option(help="'case' takes one label for each case.")] = "image",
     coverage: Coverage = None,
     merge: Merge = None,
     ignore: Ignore = None,

@@ -75,11 +75,14 @@ def calibrate(
 def show_calibration(calibration: "StoredCalibration") -> None:
     state = "active" if calibration.active else "stored, but not active"
     say(f"Calibration {calibration.id} is {state}.")
-    say(f"{calibration.images} images, by {calibration.unit}; {calibration.duplicates} repeats were counted once.")
+    say(
+        f"{calibration.images} {calibration.level}s, by {calibration.unit}; "
+        f"{calibration.duplicates} repeats were counted once."
+    )
     if (single := calibration.expected_single) is not None:
         say(f"The model is {calibration.accuracy:.1%} accurate on them. Expect {single:.0%} of answers to be single.")
     print_table(
-        ["class", "coverage", "lower bound", "patients", "images", "threshold"],
+        ["class", "coverage", "lower bound", "patients", f"{calibration.level}s", "threshold"],
         (
             (
                 each.label,

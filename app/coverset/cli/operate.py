@@ -43,7 +43,7 @@ def openapi() -> None:
 
 
 def worker() -> None:
-    """Run calibrations and slides from the store's queue, and serve nothing."""
+    """Run jobs from the store's queue, and serve nothing."""
     from coverset.service.wiring import open_service
 
     stop = threading.Event()
@@ -66,11 +66,12 @@ def purge(
     patient: Annotated[str | None, typer.Option(help="The lab's id for the patient.")] = None,
     older_than: Annotated[int | None, typer.Option(min=0, max=36500, metavar="DAYS")] = None,
 ) -> None:
-    """Delete for good a patient's predictions, outcomes and slides, or the old ones."""
+    """Delete for good a patient's predictions, outcomes, slides and cases, or the old ones."""
+    from coverset.schemas.wording import listed
     from coverset.service.record import Purge
     from coverset.service.wiring import open_service
 
     before = None if older_than is None else datetime.now(UTC) - timedelta(days=older_than)
     with open_service(existing=True) as service:
         purged = service.record.purge(Purge(patient=patient, before=before))
-    say(f"Deleted {' and '.join(f'{count} {name}' for name, count in purged)}.")
+    say(f"Deleted {listed([f'{count} {name}' for name, count in purged], 'and')}.")

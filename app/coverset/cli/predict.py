@@ -27,12 +27,15 @@ def predict(
     as_json: AsJson = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     slide: Annotated[bool, typer.Option("--slide", help="Each folder, archive or image is one slide.")] = False,
+    case: Annotated[bool, typer.Option("--case", help="All the paths are one case: give one set, or counts.")] = False,
     mpp: Annotated[float | None, typer.Option(help="A slide's microns per pixel. Implies --slide.")] = None,
     output: Annotated[
-        Path, typer.Option("--output", "-o", file_okay=False, help="Where each slide's folder of results goes.")
-    ] = Path("slide-results"),
+        Path | None,
+        typer.Option("--output", "-o", file_okay=False, help="For folders of results: slide-results or case-results."),
+    ] = None,
 ) -> None:
-    """Give each image, or each tile of a slide, its set of diagnoses. Exits with 1 if any file failed."""
+    """Give each image, each tile of a slide, or a whole case its set of diagnoses. Exits with 1 if any file failed."""
+    from coverset.cli.cases import predict_case
     from coverset.cli.slides import predict_slides
     from coverset.exports.tables import batch_csv, batch_json
     from coverset.images.slides.locating import is_slide
@@ -42,6 +45,8 @@ def predict(
 
     if as_json and as_csv:
         raise typer.BadParameter("Choose --json or --csv.")
+    if case and as_csv:
+        raise typer.BadParameter("Leave out --csv: the case's folder of results has its images.csv.")
     options = PredictionOptions(coverage=coverage or [], confidence=confidence, allow_empty=allow_empty)
     failures, notes = 0, dict[str, None]()
 
@@ -56,10 +61,16 @@ def predict(
         loaded = service.models.get(model)
         # No service may be running to keep the alarms up to date.
         service.monitor.check_images(loaded)
-        predictor = loaded.predictor(options)
+        predictor = loaded.predictor(options, for_cases=case)
         # Among images, a slide fails alone, like any other file that is not one image.
-        if slide or mpp is not None or all(is_slide(path, service.settings.limits) for path in paths):
-            details = SlideOptions(patient=patient, reference=reference, mpp=mpp)
+        are_slides = slide or mpp is not None or all(is_slide(path, service.settings.limits) for path in paths)
+        details, output = (
+            SlideOptions(patient=patient, reference=reference, mpp=mpp),
+            output or Path(f"{'case' if case else 'slide'}-results"),
+        )
+        if case:
+            failures = predict_case(service, loaded, options, paths, are_slides, details, output, as_json)
+        elif are_slides:
             form: Literal["table", "json", "csv"] = "json" if as_json else "csv" if as_csv else "table"
             failures = predict_slides(service, loaded, options, paths, details, output, form)
         else:

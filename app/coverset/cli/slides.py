@@ -2,16 +2,18 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 from coverset.catalog.loaded_model import LoadedModel
 from coverset.cli.output import print_table, progress_bar, say
-from coverset.errors import InvalidInput
+from coverset.errors import InvalidInput, NotFound
 from coverset.exports.formats import EXPORTS
 from coverset.schemas.options import PredictionOptions, SlideOptions
 from coverset.schemas.slides import SlideSummary
 from coverset.service.access import OWNER
+from coverset.service.jobs import Job
 from coverset.service.wiring import Service
 
 
@@ -40,11 +42,7 @@ def predict_slides(
             say(f"Error: {path}: {job.error.detail if job.error else 'The job was cancelled.'}", stderr=True)
             failures += 1
             continue
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "summary.json").write_text(job.result.model_dump_json(indent=2), encoding="utf-8")
-        for export in (each for each in EXPORTS if each.kind == job.kind):
-            with (folder / export.name).open("wb") as file:
-                file.writelines(service.jobs.export(job.id, export, OWNER))
+        write_exports(service, job, folder)
         if form == "csv":
             with (folder / "tiles.csv").open(encoding="utf-8", newline="") as table:
                 sys.stdout.writelines(table)
@@ -53,6 +51,18 @@ def predict_slides(
         for note in [*job.result.notes, f"Wrote {folder}"]:
             say(note, stderr=True)
     return failures
+
+
+def write_exports(service: Service, job: Job, folder: Path) -> None:
+    assert job.result is not None
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "summary.json").write_text(job.result.model_dump_json(indent=2), encoding="utf-8")
+    for export in (each for each in EXPORTS if each.kind == job.kind):
+        # A case of images has no map.
+        with suppress(NotFound):
+            content = service.jobs.export(job.id, export, OWNER)
+            with (folder / export.name).open("wb") as file:
+                file.writelines(content)
 
 
 def _show(path: Path, summary: SlideSummary) -> None:

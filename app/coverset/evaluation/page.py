@@ -30,17 +30,17 @@ def _axis(level: Level) -> Axis:
     return Axis(1 - count * step / 100, [1 - index * step / 100 for index in range(count + 1)])
 
 
-_templates = Environment(
+templates = Environment(
     loader=PackageLoader("coverset.evaluation"),
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters.update(percent=percent, asked=percent_asked, count="{:,}".format, axis=_axis)
-_templates.tests.update(informative=coverage_is_informative)
+templates.filters.update(percent=percent, asked=percent_asked, count="{:,}".format, axis=_axis)
+templates.tests.update(informative=coverage_is_informative)
 
 
 def to_html(evaluation: Evaluation) -> str:
-    page = _templates.get_template("report.html")
+    page = templates.get_template("report.html")
     return page.render(evaluation=evaluation, levels=levels(evaluation), notes=other_notes(evaluation))

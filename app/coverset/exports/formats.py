@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from coverset.cases.files import MAP_FILE, REPORT_FILE
+from coverset.exports.cases import images_csv
 from coverset.exports.tiles import tiles_csv, tiles_geojson
 from coverset.slides.tiles import TILES_FILE
 
@@ -37,6 +39,7 @@ def _from_tiles(write: Callable[[Any, Any], Iterator[str]]) -> Callable[[Any, Pa
 _ROWS = "A row for each tile: its place in level-0 pixels, probabilities, p-values, set and decision."
 _QUPATH = "The tiles, to import into QuPath."
 _OVERLAY = "The heat map's colours alone, to lay over the thumbnail. The job's result has their legend."
+_IMAGES = "A row for each of a case's images or tiles: its contribution to each score or, for counts, probabilities."
 EXPORTS = [
     Export("tiles.csv", "slide", "text/csv", "Tiles (CSV)", _ROWS, _from_tiles(tiles_csv)),
     Export("tiles.geojson", "slide", "application/geo+json", "Tiles for QuPath", _QUPATH, _from_tiles(tiles_geojson)),
@@ -46,4 +49,7 @@ EXPORTS = [
     ),
     Export("thumbnail.png", "slide", "image/png", None, "The scanned area."),
     Export("overlay.png", "slide", "image/png", None, _OVERLAY),
+    Export(REPORT_FILE, "case", "text/html", None, "A case's report, on one page."),
+    Export("images.csv", "case", "text/csv", None, _IMAGES, images_csv),
+    Export(MAP_FILE, "case", "image/png", None, "For a case of slides: where its tiles speak for each class."),
 ]

@@ -3,7 +3,7 @@
 from coverset.images.archives import is_archive, open_files
 from coverset.images.decoding import decode, prepare
 from coverset.images.files import File, image_files
-from coverset.images.labelled import LabelledImage, LabelledSet, read_labelled
+from coverset.images.labelled import LabelledImage, LabelledSet, Level, read_labelled
 from coverset.images.layouts.label_table import COLUMN_SYNONYMS
 from coverset.images.limits import Limits
 from coverset.images.names import find_name, name_key
@@ -20,6 +20,7 @@ __all__ = [
     "LabelledImage",
     "LabelledScan",
     "LabelledSet",
+    "Level",
     "Limits",
     "Pixels",
     "PreparedImage",

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from coverset.errors import Fault, FaultyRows
 from coverset.images.files import File
+from coverset.images.tables import Table
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,7 @@ class Listing:
     entries: list[Entry] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    table: Table | None = None
 
 
 def faulty_rows(faults: Sequence[Fault], advice: str = "") -> FaultyRows:

@@ -5,6 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
 
 from coverset.errors import Fault, InvalidInput
 from coverset.images.entries import Entry, Listing, faulty_rows
@@ -12,6 +16,9 @@ from coverset.images.files import File, split_files
 from coverset.images.layouts import breakhis, cric, folders, label_table
 from coverset.images.limits import DEFAULT_LIMITS, Limits
 from coverset.images.names import find_name, name_key
+
+# What a label, and so an answer, is for.
+Level = Literal["image", "case"]
 
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f\x7f]")
 
@@ -38,6 +45,16 @@ class LabelledSet:
     def has_patients(self) -> bool:
         return all(image.patient is not None for image in self.images)
 
+    @property
+    def labels(self) -> NDArray[np.intp]:
+        return np.array([image.label for image in self.images], dtype=np.intp)
+
+
+def patient_numbers(images: Sequence[LabelledImage]) -> NDArray[np.intp]:
+    """From 0. Without ids, each image is its own patient."""
+    numbers: dict[object, int] = {}
+    return np.array([numbers.setdefault(image.patient or n, len(numbers)) for n, image in enumerate(images)])
+
 
 def read_labelled(
     files: Sequence[File],
@@ -46,11 +63,15 @@ def read_labelled(
     limits: Limits = DEFAULT_LIMITS,
 ) -> LabelledSet:
     """Give every image its label and patient, or raise `FaultyRows`. The pixels are checked by `LabelledScan`."""
+    return match_labels(list_entries(files, table, classes, limits), classes)
+
+
+def list_entries(files: Sequence[File], table: File | None, classes: Sequence[str] | None, limits: Limits) -> Listing:
     images, side_files = split_files(files)
     limits.check("files", len(images))
     if not images:
         raise InvalidInput("There are no images. Put them in a folder for each class, or beside a table of labels.")
-    return match_labels(_list(images, side_files, table, classes, limits), classes)
+    return _list(images, side_files, table, classes, limits)
 
 
 def match_labels(listing: Listing, classes: Sequence[str] | None) -> LabelledSet:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from coverset.images.archives import open_files
 from coverset.images.files import File
-from coverset.images.labelled import LabelledSet, read_labelled
+from coverset.images.labelled import LabelledSet, Level, read_labelled
 from coverset.images.limits import DEFAULT_LIMITS, Limits
 from coverset.images.preprocessing import Preprocessing
 from coverset.images.slides.grid import require_scale
@@ -23,6 +23,7 @@ def open_labelled(
     tile_microns: float | None = None,
     limits: Limits = DEFAULT_LIMITS,
     *,
+    level: Level = "image",
     preprocessing: Preprocessing = _LARGEST_USUAL_INPUT,
     scratch: Path | None = None,
     keep_going: Callable[[], None] = lambda: None,
@@ -34,6 +35,13 @@ def open_labelled(
     if isinstance(table, Path):
         table = File(table.name, table.stat().st_size, table.read_bytes)
     with _listed(data, limits, scratch) as files:
+        if level == "case":
+            from coverset.images.cases import list_cases, open_cases
+
+            listed = list_cases(files, table, classes, limits)
+            with open_cases(listed, files, tile_microns, preprocessing, limits, scratch, keep_going) as cases:
+                yield cases
+            return
         if (slides := list_slides(files, table, limits)) is None:
             yield read_labelled(files, table, classes, limits)
             return
@@ -51,9 +59,14 @@ def list_labelled(
     tile_microns: float | None,
     limits: Limits,
     scratch: Path | None,
+    level: Level = "image",
 ) -> LabelledSet | None:
     """The labels and patients alone, or None for annotated slides. Raises what names and tables show to be wrong."""
     with _listed(data, limits, scratch) as files:
+        if level == "case":
+            from coverset.images.cases import list_cases
+
+            return list_cases(files, table, classes, limits)
         if list_slides(files, table, limits) is None:
             return read_labelled(files, table, classes, limits)
     require_scale(tile_microns)

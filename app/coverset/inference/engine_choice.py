@@ -15,6 +15,7 @@ from coverset.inference.engine import Engine, Logits
 from coverset.inference.engines import engine_loaders, is_exact
 from coverset.inference.runner import BatchedEngine, Runner
 from coverset.model.bundle import Bundle
+from coverset.model.case_head import pool
 from coverset.model.loading import Loading
 from coverset.model.tuning import Tuning
 
@@ -44,7 +45,9 @@ class Engines:
 
     def _start(self, name: str, load: Callable[[], Engine]) -> Runner:
         config, plan = self.bundle.config, None if is_exact(name) else self.tuning.plan
-        network = replace(config, classes=config.network_classes, base_classes=None, tile_microns=None)
+        network = replace(
+            config, classes=config.network_classes, base_classes=None, image_classes=None, tile_microns=None
+        )
         key = name, network.to_bytes(), hashlib.sha256(self.bundle.weights).digest(), plan and plan.digest
         with _STARTING:
             if (batched := _LOADED.get(key)) is None:
@@ -73,7 +76,12 @@ class Engines:
         return list(dict.fromkeys([self.fastest(), next(self._working(exact=True))]))
 
     def control_logits(self, engine: str, controls: Sequence[bytes]) -> Logits:
-        return self.runner(engine).run([prepare(each, self.bundle.config.preprocessing) for each in controls]).logits
+        """For a model of whole cases, each control is a case."""
+        outputs = self.runner(engine).run([prepare(each, self.bundle.config.preprocessing) for each in controls])
+        if (head := self.bundle.case_head) is None:
+            return outputs.logits
+        features = head.features(outputs.logits, outputs.embeddings)
+        return head.logits(np.stack([pool(each[None], head.draws) for each in features]))
 
     def match(self, fingerprint: str, controls: Sequence[bytes], stored: Mapping[str, Logits]) -> tuple[str, str]:
         """The fastest engine that reproduces one of the `stored` sets of the controls' logits, and that set's name."""

@@ -1,8 +1,8 @@
 """From prepared images to plain arrays, such that no image's output depends on what shares its batch."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,14 @@ class ImageOutputs(NamedTuple):
     embeddings: Floats
     appearances: Floats
     digests: Sequence[bytes]
+
+    def rows(self) -> Iterator[tuple[Any, ...]]:
+        return zip(*self, strict=True)
+
+    @classmethod
+    def of_rows(cls, rows: Iterable[tuple[Any, ...]]) -> "ImageOutputs":
+        logits, embeddings, appearances, digests = zip(*rows, strict=True)
+        return cls(np.stack(logits), np.stack(embeddings), np.stack(appearances), digests)
 
 
 class BatchedEngine:

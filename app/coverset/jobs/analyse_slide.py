@@ -2,33 +2,36 @@
 
 import hashlib
 from contextlib import closing
+from itertools import chain
 
+import numpy as np
 from pydantic import BaseModel
 from sqlalchemy import Connection
 
 from coverset.catalog.loaded_model import Predictor
 from coverset.conformal.runs import OPENING_ODDS
-from coverset.durable import write_private
 from coverset.errors import InvalidInput
 from coverset.images.slides.grid import require_scale
 from coverset.images.slides.locating import main_file
 from coverset.images.slides.pixels import Source
 from coverset.images.slides.reader import open_reader
-from coverset.images.slides.survey import Survey, read_tiles, survey_slide
+from coverset.images.slides.survey import Survey, read_tiles, survey_once
 from coverset.inference.loop import infer
+from coverset.inference.runner import ImageOutputs
 from coverset.jobs.attempt import Attempt, LastStep
 from coverset.schemas.options import PredictionOptions
 from coverset.schemas.slides import SlideSummary
 from coverset.slides.pictures import draw_pictures
 from coverset.slides.summary import summarise
-from coverset.slides.tiles import TILES_FILE, Parts, Tiles, encode
+from coverset.slides.tiles import TILES_FILE, Tiles, answer, encode, joined
 from coverset.store import monitoring, result_files
+from coverset.store.parts import Parts
 
 _SURVEY_SHARE = 0.05
 
 
 class SlideTask(BaseModel):
-    """A job's stored options. The calibration is fixed here, so that a resumed job never mixes two."""
+    """A slide's or a case's stored options. The calibration is fixed here, so that a resumed job never mixes two."""
 
     calibration_id: str
     asked: PredictionOptions
@@ -71,18 +74,14 @@ def _answer_tiles(attempt: Attempt, predictor: Predictor, mpp: float | None) -> 
         open_reader(limits.slide_pause_seconds) as reader,
         main_file(reader, attempt.upload.path("slide"), limits, workspace, lambda: report(0, 1)) as path,
     ):
-        source, saved = Source(path, config.preprocessing.colour, limits), workspace / "survey.npz"
-        if saved.exists():
-            survey = Survey.from_bytes(saved.read_bytes())
-        else:
-            microns = require_scale(config.tile_microns)
-            survey = survey_slide(
-                reader, source, mpp, microns, config.preprocessing, lambda done, of: report(_SURVEY_SHARE * done, of)
+        source, sizing = Source(path, config.preprocessing.colour, limits), config.preprocessing
+        microns, surveying = require_scale(config.tile_microns), lambda done, of: report(_SURVEY_SHARE * done, of)
+        survey = survey_once(workspace / "survey.npz", reader, source, mpp, microns, sizing, surveying)
+        parts, positions = Parts(workspace / TILES_FILE, len(survey.positions)), survey.positions
+        with closing(read_tiles(reader, source, survey.grid, positions[parts.missing], sizing)) as images:
+            parts.finish(
+                chain.from_iterable(each.rows() for each in infer(predictor.runner, images)),
+                lambda numbers, rows: encode(answer(positions[numbers], ImageOutputs.of_rows(rows), predictor.rule)),
+                lambda done: report(_SURVEY_SHARE + (1 - _SURVEY_SHARE) * done / len(positions), 1),
             )
-            write_private(saved, survey.to_bytes())
-        parts, total = Parts(workspace, survey.positions, predictor.rule.class_map), len(survey.positions)
-        with closing(read_tiles(reader, source, survey.grid, parts.missing(), config.preprocessing)) as images:
-            for outputs in infer(predictor.runner, images):
-                parts.add(outputs, predictor.rule)
-                report(_SURVEY_SHARE + (1 - _SURVEY_SHARE) * parts.done / total, 1)
-    return survey, parts.joined()
+    return survey, joined(map(np.load, parts.paths.values()), predictor.rule.class_map)

@@ -4,18 +4,20 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import tee
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
+from coverset.calibration.scope_fitting import fit_scope
 from coverset.conformal.arrays import Indices
 from coverset.images import LabelledImage, LabelledScan, LabelledSet, Limits, PreparedImage
+from coverset.images.labelled import patient_numbers
 from coverset.images.signatures import Signature
 from coverset.inference.engine_choice import Engines
 from coverset.inference.loop import DECODERS, infer
 from coverset.model.head import Floats
 from coverset.model.overlap import OverlapCheck
-from coverset.model.scope import resaving_changes
+from coverset.model.scope import Scope, resaving_changes
 from coverset.model.training_hashes import TrainingHashes
 from coverset.training.variations import varied
 
@@ -52,9 +54,7 @@ class Embedded:
 
     @property
     def patients(self) -> Indices:
-        """Numbered from 0. Without ids, each image is its own."""
-        numbers: dict[object, int] = {}
-        return np.array([numbers.setdefault(image.patient or n, len(numbers)) for n, image in enumerate(self.images)])
+        return patient_numbers(self.images)
 
     def embeddings(self, rows: Indices) -> Floats:
         """Of shape (rows, views, parts, width). The views are each engine's, then the variations."""
@@ -63,6 +63,12 @@ class Embedded:
             self._file.seek(place * row.nbytes)
             row.ravel()[:] = np.frombuffer(self._file.read(row.nbytes), np.float16)
         return found.astype(np.float32)
+
+    def scope(self, labels: Indices) -> tuple[Scope | None, Floats]:
+        engines, _, classes = self.logits.shape
+        parts = (self.embeddings(rows)[:, :engines, 0].astype(np.float16) for rows in self.in_parts())
+        embeddings: Any = np.concatenate([*parts]).swapaxes(0, 1)
+        return fit_scope(embeddings, self.appearances, self.resavings, labels, self.patients, classes)
 
     def in_parts(self) -> list[Indices]:
         return np.array_split(np.arange(len(self.digests)), 1 + len(self.digests) // _ROWS_AT_ONCE)

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import UnionType
 
 from pydantic import BaseModel
 
 from coverset.jobs.adapt import run_adaptation
 from coverset.jobs.analyse_slide import run_slide
+from coverset.jobs.answer_case import run_case
 from coverset.jobs.attempt import Attempt, LastStep
 from coverset.jobs.calibrate import run_calibration
 from coverset.schemas.calibrations import StoredCalibration
+from coverset.schemas.cases import CaseAnswer, CaseCounts
 from coverset.schemas.models import Adaptation
 from coverset.schemas.slides import SlideSummary
 
@@ -23,7 +26,7 @@ class JobKind:
     """
 
     run: Callable[[Attempt], LastStep]
-    result: type[BaseModel]
+    result: type[BaseModel] | UnionType
     shared: bool
     purged_as: str | None
 
@@ -31,5 +34,6 @@ class JobKind:
 KINDS = {
     "calibration": JobKind(run_calibration, StoredCalibration, shared=True, purged_as=None),
     "slide": JobKind(run_slide, SlideSummary, shared=False, purged_as="slides"),
+    "case": JobKind(run_case, CaseAnswer | CaseCounts, shared=False, purged_as="cases"),
     "adaptation": JobKind(run_adaptation, Adaptation, shared=True, purged_as=None),
 }

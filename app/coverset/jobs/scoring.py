@@ -2,15 +2,17 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 from tempfile import TemporaryFile
-from typing import Any
 
 import numpy as np
 
+from coverset.calibration.case_scope import fewest_images
 from coverset.calibration.class_map import ClassMap
 from coverset.calibration.data import CalibrationData, EngineOutputs, uniform
-from coverset.calibration.scope_fitting import fit_scope
+from coverset.cases.labelled import PooledUpload, pool_cases
 from coverset.images import LabelledSet, Limits, control_files
+from coverset.images.cases import OpenCases
 from coverset.inference.engine_choice import Engines
 from coverset.jobs.embedding import Embedded, embed
 from coverset.jobs.embedding import OnProgress as OnProgress
@@ -28,7 +30,12 @@ def score(
     class_map: ClassMap | None = None,
 ) -> CalibrationData:
     """On the engines that a calibration needs, unless `only` names others."""
-    names, unit = only or engines.for_calibration, resolve_unit(labelled.has_patients, unit)
+    names = only or engines.for_calibration
+    unit = resolve_unit(labelled.has_patients, unit, engines.bundle.config.level)
+    if isinstance(labelled, OpenCases) and (head := engines.bundle.case_head):
+        pooled = pool_cases(engines, names, labelled, head.features, head.draws, limits, progress)
+        scored = replace(pooled, logits=head.logits(pooled.vectors).swapaxes(0, 1))
+        return calibration_data(engines, names, scored, labelled, unit, class_map)
     with TemporaryFile() as file:
         embedded = embed(engines, names, labelled, limits, progress, file)
         return calibration_data(engines, names, embedded, labelled, unit, class_map)
@@ -37,17 +44,14 @@ def score(
 def calibration_data(
     engines: Engines,
     names: Sequence[str],
-    embedded: Embedded,
+    embedded: Embedded | PooledUpload,
     labelled: LabelledSet,
     unit: Unit,
     class_map: ClassMap | None = None,
 ) -> CalibrationData:
     labels = class_map.model_labels(embedded.labels, embedded.logits[0]) if class_map else embedded.labels
     patients, controls = embedded.patients, list(control_files().values())
-    own_parts = (embedded.embeddings(rows)[:, : len(names), 0].astype(np.float16) for rows in embedded.in_parts())
-    embeddings: Any = np.concatenate([*own_parts]).swapaxes(0, 1)
-    classes = embedded.logits.shape[2]
-    scope, distances = fit_scope(embeddings, embedded.appearances, embedded.resavings, labels, patients, classes)
+    scope, distances = embedded.scope(labels)
     salt = hashlib.sha256(b"".join(embedded.digests)).hexdigest()
     return CalibrationData(
         fingerprint=engines.bundle.fingerprint,
@@ -65,5 +69,6 @@ def calibration_data(
         known_patients=int(patients.max()) + 1 if labelled.has_patients else None,
         duplicates=embedded.duplicates,
         notes=labelled.notes,
+        fewest_images=fewest_images(embedded.sizes) if isinstance(embedded, PooledUpload) else None,
         overlap_notes=overlap_notes(engines.bundle.path, labelled.has_patients),
     )

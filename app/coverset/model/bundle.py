@@ -5,16 +5,18 @@ import json
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
+import numpy as np
 from safetensors import SafetensorError
 
 from coverset.errors import DamagedBundle
-from coverset.images import File, LabelledSet, Limits, Preprocessing, open_labelled
+from coverset.images import File, LabelledSet, Level, Limits, Preprocessing, open_labelled
+from coverset.model.case_head import CaseHead
 from coverset.model.head import Head
 
 # Format 2 has a head of its own. A bundle without one is still written as format 1.
@@ -22,6 +24,7 @@ FORMAT_VERSION = 2
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
 HEAD_FILE = "head.safetensors"
+CASE_HEAD_FILE = "case-head.safetensors"
 # Holds the id of the job that is making the bundle, which is hidden until the file is gone.
 PENDING_FILE = ".pending"
 TUNING_FILE = "tuning.npz"
@@ -37,6 +40,7 @@ class ModelConfig:
     `views` is how many flips and quarter turns of an image are averaged. `tile_microns` is the side of the square
     of tissue that an image shows, and is absent for a model of single cells or of no fixed scale.
     `base_classes` are those of the network, if the bundle has a head of its own that gives `classes` instead.
+    A model of whole cases has `image_classes`: those of its base, whose probabilities its case head reads.
     """
 
     architecture: str
@@ -48,10 +52,24 @@ class ModelConfig:
     views: int = 1
     tile_microns: float | None = None
     base_classes: tuple[str, ...] | None = None
+    image_classes: tuple[str, ...] | None = None
+
+    @property
+    def level(self) -> Level:
+        return "image" if self.image_classes is None else "case"
+
+    @property
+    def is_adapted(self) -> bool:
+        return (self.base_classes, self.image_classes) != (None, None)
+
+    @property
+    def for_images(self) -> "ModelConfig":
+        """Without any case head."""
+        return self if self.image_classes is None else replace(self, classes=self.image_classes, image_classes=None)
 
     @property
     def network_classes(self) -> tuple[str, ...]:
-        return self.classes if self.base_classes is None else self.base_classes
+        return self.for_images.classes if self.base_classes is None else self.base_classes
 
     def open_labelled(
         self,
@@ -63,7 +81,7 @@ class ModelConfig:
     ) -> AbstractContextManager[LabelledSet]:
         """Open labelled data with the model's classes, or else its own, and cut any slides as its predictions do."""
         options: dict[str, Any] = {"preprocessing": self.preprocessing, "scratch": scratch, "keep_going": keep_going}
-        return open_labelled(data, table, self.classes or None, self.tile_microns, limits, **options)
+        return open_labelled(data, table, self.classes or None, self.tile_microns, limits, level=self.level, **options)
 
     def to_json(self) -> dict[str, Any]:
         """Lay the config out as timm does, so that `timm.create_model("local-dir:...")` opens the bundle."""
@@ -82,11 +100,12 @@ class ModelConfig:
                 "num_classes": len(self.network_classes),
             },
             "coverset": {
-                "format_version": 1 if self.base_classes is None else FORMAT_VERSION,
+                "format_version": FORMAT_VERSION if self.is_adapted else 1,
                 "colour": self.preprocessing.colour,
                 "views": self.views,
                 "tile_microns": self.tile_microns,
-                **({} if self.base_classes is None else {"head_classes": list(self.classes)}),
+                **({} if self.base_classes is None else {"head_classes": list(self.for_images.classes)}),
+                **({} if self.image_classes is None else {"case_classes": list(self.classes)}),
             },
         }
 
@@ -101,9 +120,10 @@ class ModelConfig:
         if own["format_version"] > FORMAT_VERSION:
             raise ValueError("a newer version of Coverset wrote it")
         _, height, width = inputs["input_size"]
+        image_classes = tuple(own.get("head_classes", config["label_names"]))
         return cls(
             architecture=config["architecture"],
-            classes=tuple(own.get("head_classes", config["label_names"])),
+            classes=tuple(own.get("case_classes", image_classes)),
             preprocessing=Preprocessing(height, width, inputs["interpolation"], own["colour"]),
             mean=tuple(inputs["mean"]),
             std=tuple(inputs["std"]),
@@ -111,6 +131,7 @@ class ModelConfig:
             views=own["views"],
             tile_microns=own.get("tile_microns"),
             base_classes=tuple(config["label_names"]) if "head_classes" in own else None,
+            image_classes=image_classes if "case_classes" in own else None,
         )
 
 
@@ -122,19 +143,21 @@ class Bundle:
     config: ModelConfig
     weights: bytes = field(repr=False)
     head: Head | None = field(default=None, repr=False)
+    case_head: CaseHead | None = field(default=None, repr=False)
 
     @classmethod
     def open(cls, path: Path) -> "Bundle":
         try:
             config = ModelConfig.from_json(json.loads((path / CONFIG_FILE).read_bytes()))
             head = None if config.base_classes is None else Head.from_bytes((path / HEAD_FILE).read_bytes())
+            case_head = CaseHead.from_bytes((path / CASE_HEAD_FILE).read_bytes()) if config.level == "case" else None
             weights = (path / WEIGHTS_FILE).read_bytes()
         except (OSError, ValueError, LookupError, TypeError, SafetensorError) as error:
             raise damaged(path.name, error) from error
         with _OPENING:
             # Models on one base share one copy of its weights.
-            bundle = cls(path, config, next((each.weights for each in _OPEN if each.weights == weights), weights), head)
-            _OPEN.add(bundle)
+            weights = next((each.weights for each in _OPEN if each.weights == weights), weights)
+            _OPEN.add(bundle := cls(path, config, weights, head, case_head))
         return bundle
 
     @property
@@ -144,10 +167,12 @@ class Bundle:
     @cached_property
     def fingerprint(self) -> str:
         """Identifies the weights, classes and preprocessing. Stored calibrations depend on these formulas."""
-        if self.head is None:
+        if not self.config.is_adapted:
             return self.network_fingerprint
-        names = json.dumps([self.network_fingerprint, self.config.classes]).encode()
-        return hashlib.sha256(names + self.head.weight.tobytes() + self.head.bias.tobytes()).hexdigest()
+        digest = hashlib.sha256(json.dumps([self.network_fingerprint, self.config.classes]).encode())
+        for head in filter(None, [self.head, self.case_head]):
+            digest.update(b"".join(np.asarray(array).tobytes() for array in vars(head).values()))
+        return digest.hexdigest()
 
     @cached_property
     def network_fingerprint(self) -> str:

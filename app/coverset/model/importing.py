@@ -17,7 +17,7 @@ from coverset.errors import InvalidInput
 from coverset.images import name_key
 from coverset.images.preprocessing import ColourPolicy, Interpolation, Preprocessing
 from coverset.model.architecture import build_from
-from coverset.model.bundle import HEAD_FILE, ModelConfig
+from coverset.model.bundle import CASE_HEAD_FILE, HEAD_FILE, ModelConfig
 from coverset.model.bundle_folder import refuse_taken
 from coverset.model.network import Network
 from coverset.model.pretrained import open_checkpoint, open_pretrained
@@ -48,7 +48,7 @@ def import_bundle(source: str, destination: Path, options: ImportOptions) -> Mod
     path = Path(source.removeprefix("local-dir:"))
     if options.backbone and options.classes is not None:
         raise InvalidInput("A backbone has no classes. Leave out either --backbone or the classes.")
-    if (path / HEAD_FILE).exists() and not options.backbone:
+    if any((path / name).exists() for name in (HEAD_FILE, CASE_HEAD_FILE)) and not options.backbone:
         raise InvalidInput(
             "This bundle has a head of its own, which importing would lose. Copy its folder into COVERSET_MODELS "
             "instead, or take its network alone with --backbone."

@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from coverset.conformal import Method, Score
+from coverset.images import Level
 from coverset.schemas.options import Unit
 
 Source = Literal["reference", "uploaded"]
@@ -63,6 +64,7 @@ class CalibrationSummary(BaseModel):
     ignored: list[str] = Field([], description="The model's classes that are never in a set, and have no guarantee.")
     model_classes: list[str] = Field([], description="The model's own classes, if any is merged or ignored.")
     cross_fitted: bool = Field(False, description="Its patients also fitted the model, so it is approximate.")
+    level: Level = Field("image", description="With `case`, `images` here and in each guarantee counts cases.")
     accuracy: float | None = Field(None, description="The share of its images whose likeliest class is their label.")
     expected_single: float | None = Field(
         None, description="The share of `single` answers to expect, found by leaving out one patient at a time."

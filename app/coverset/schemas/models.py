@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from coverset.images import Level
 from coverset.schemas.calibrations import StoredCalibration
 from coverset.schemas.predictions import Alarm
 
@@ -13,6 +14,7 @@ class Model(BaseModel):
     status: Literal["ready", "not_calibrated", "damaged", "retired"]
     problem: str | None = Field(None, description="Why it is not ready, and what to do.")
     classes: list[str] = []
+    level: Level = Field("image", description="A model of level `case` answers only for whole cases.")
     architecture: str | None = None
     input_size: list[int] = Field([], description="Channels, height and width.", examples=[[3, 224, 224]])
     tile_microns: float | None = Field(None, description="A tile's side in µm. Without it, slides are refused.")

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from coverset.conformal import Method, Score
 from coverset.errors import InvalidInput
-from coverset.images import find_name
+from coverset.images import Level, find_name
 
 DEFAULT_COVERAGE = 0.95
 
@@ -52,7 +52,7 @@ class AdaptOptions(CalibrationOptions):
     base: list[str] = Field(
         [], description="A served model to build on. With several, or none for all, the one that fits best is chosen."
     )
-    level: Literal["image"] = Field("image", description="What a label is for.")
+    level: Level = Field("image", description="`case` learns from one label for each folder of images, or each slide.")
     exact: bool = Field(False, description="Hold half the patients out of the fitting, for an exact guarantee.")
     tile_microns: float | None = Field(
         None, ge=1, le=100_000, description="The side of tissue that an image shows, for slides. By default the base's."
@@ -104,7 +104,9 @@ def class_index(name: str, classes: Sequence[str]) -> int:
     return index
 
 
-def resolve_unit(has_patients: bool, asked: Unit | None) -> Unit:
+def resolve_unit(has_patients: bool, asked: Unit | None, level: Level = "image") -> Unit:
+    if (asked, level) == ("image", "case"):
+        raise InvalidInput("Cases are always counted by patient. Leave out the unit.")
     if asked != "image" and not has_patients:
         raise InvalidInput(
             "The images have no patient ids. Add them (a 'patient' column, or class/patient/file folders), or choose "

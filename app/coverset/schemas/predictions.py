@@ -5,6 +5,7 @@ from datetime import datetime
 from pydantic import BaseModel, Field, computed_field
 
 from coverset.conformal import Decision, Method, Score
+from coverset.images import Level
 from coverset.schemas import wording
 from coverset.schemas.calibrations import ClassThreshold, Source
 from coverset.schemas.options import Unit
@@ -25,6 +26,7 @@ class CalibrationUsed(BaseModel):
     unit: Unit
     confidence: float | None
     source: Source = Field(description="A `reference` calibration speaks only for images like the model's own data.")
+    level: Level = Field("image", description="What the answer is for: one image, or a whole case.")
 
 
 class Alarm(BaseModel, frozen=True):
@@ -96,7 +98,7 @@ class Outcome(BaseModel):
 
 class RecordedPrediction(Prediction):
     created_at: datetime
-    image_hash: str = Field(description="SHA-256 of the decoded pixels.")
+    image_hash: str = Field(description="SHA-256 of the decoded pixels or, for a case, of its images' sorted hashes.")
     key_id: str | None
     outcomes: list[Outcome] = Field(description="Oldest first. The last is the final diagnosis.")
 

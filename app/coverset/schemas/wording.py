@@ -21,6 +21,8 @@ def explain(answer: "Prediction") -> tuple[str, str]:
         if answer.ignored:
             meaning += f" That leaves aside {listed(answer.ignored, 'and')}, which the calibration ignores."
         return answer.prediction_set[0], meaning
+    if answer.decision == "out_of_scope" and answer.calibration.level == "case":
+        return "The case can't be judged", answer.notes[0]
     if answer.decision == "out_of_scope":
         remedy = "Check the specimen, the stain, the focus and the model, or calibrate on images like these."
         subject = "Sent among images" if IN_STRANGE_RUN in answer.notes else "An image"
@@ -33,7 +35,7 @@ def explain(answer: "Prediction") -> tuple[str, str]:
         return f"The likeliest is {answer.likeliest}, which is ignored", f"{meaning} A person should look at it."
     if all(each.added for each in kept):
         among = "the diagnoses that are not ignored" if answer.ignored else "this model's diagnoses"
-        meaning = f"The image is typical of none of {among}. The likeliest is {answer.likeliest}."
+        meaning = f"The {answer.calibration.level} is typical of none of {among}. The likeliest is {answer.likeliest}."
         return "No diagnosis fits", f"{meaning} A person should look at it."
     labels = [each.label for each in kept]
     untested = [each.label for each in kept if each.guarantee.always_included or not each.guarantee.patients]

@@ -8,13 +8,14 @@ from coverset.catalog.catalog import Catalog
 from coverset.catalog.loaded_model import LoadedModel
 from coverset.errors import Conflict, DamagedBundle, InvalidInput
 from coverset.images import Limits, list_labelled
-from coverset.jobs.adapt import require_enough
+from coverset.images.labelled import patient_numbers
 from coverset.schemas.options import AdaptOptions
 from coverset.service.access import OWNER, Caller
 from coverset.service.jobs import Job, Jobs
 from coverset.store import jobs
 from coverset.store.database import Database
 from coverset.store.uploads import Upload
+from coverset.training.folds import require_learnable
 
 
 class Adaptations:
@@ -31,9 +32,9 @@ class Adaptations:
         for base in bases:
             base.calibrations.require_in_use()
         microns = options.tile_microns or next(filter(None, (base.config.tile_microns for base in bases)), None)
-        if labelled := list_labelled(*upload.labelled(), None, microns, self._limits, upload.folder):
-            require_enough(labelled, options.exact)
-            notes = check_labelled(labelled, options, None, share=EXACT_SHARE if options.exact else 1)
+        if labelled := list_labelled(*upload.labelled(), None, microns, self._limits, upload.folder, options.level):
+            require_learnable(labelled.labels, patient_numbers(labelled.images), options.exact)
+            notes = check_labelled(labelled, options, None, options.level, share=EXACT_SHARE if options.exact else 1)
         elif not options.base and not options.tile_microns:
             bases = [base for base in bases if base.config.tile_microns == microns]
         options = options.model_copy(update={"base": [base.name for base in bases]})
@@ -58,7 +59,7 @@ class Adaptations:
                 model = self._models.get(name)
             except DamagedBundle:
                 continue
-            if model.bundle.head is None:
+            if not model.config.is_adapted:
                 found.setdefault(model.bundle.network_fingerprint, model)
         if not found:
             raise InvalidInput("No served model can be the base. Name one, or add one with `coverset import`.")

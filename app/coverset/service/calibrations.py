@@ -38,8 +38,8 @@ class Calibrations:
         """Whatever can be known to fail without decoding an image or opening a slide is raised at once."""
         require_classes(model.bundle)
         model.calibrations.require_in_use()
-        classes, microns = model.config.classes, model.config.tile_microns
-        notes = check_upload(*upload.labelled(), options, classes, microns, self._limits, upload.folder)
+        classes, microns, level = model.config.classes, model.config.tile_microns, model.config.level
+        notes = check_upload(*upload.labelled(), options, classes, microns, self._limits, upload.folder, level)
         return self._jobs.accept("calibration", model.name, options, upload, caller, notes=notes)
 
     def score_path(
@@ -56,7 +56,7 @@ class Calibrations:
         model.calibrations.require_in_use()
         class_map = Choices.asked(options, model.config.classes).class_map
         with with_merged_names(model, class_map).open_labelled(data, table, self._limits) as labelled:
-            for note in check_labelled(labelled, options, model.config.classes):
+            for note in check_labelled(labelled, options, model.config.classes, model.config.level):
                 on_note(note)
             return score(model.engines, labelled, options.unit, self._limits, progress, class_map=class_map)
 

@@ -137,6 +137,8 @@ class Jobs:
         try:
             return export.content(job.result, self._store.results / job.id)
         except FileNotFoundError:
+            if (self._store.results / job.id).exists():
+                raise NotFound("This job has no such file. Only slides with tissue and an answer have a map.") from None
             raise NotFound("The job's results have been deleted. Submit it again to get them back.") from None
 
     def delete_results(self, id: str, caller: Caller) -> None:

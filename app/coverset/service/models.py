@@ -29,6 +29,7 @@ class Models:
                 name=name,
                 status="ready",
                 classes=list(config.classes),
+                level=config.level,
                 architecture=config.architecture,
                 input_size=[3, config.preprocessing.height, config.preprocessing.width],
                 tile_microns=config.tile_microns,

@@ -1,8 +1,6 @@
 """From an image's bytes to a recorded answer: decode, engine, set, record."""
 
-import secrets
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -15,6 +13,7 @@ from sqlalchemy import Connection
 
 from coverset.calibration.decisions import DecisionRule, out_of_scope
 from coverset.catalog.loaded_model import Predictor
+from coverset.catalog.recording import record_entry, record_row
 from coverset.conformal.runs import OPENING_ODDS
 from coverset.errors import InvalidInput, ModelFailure, TooLarge
 from coverset.images import File, Limits, PreparedImage, image_files, in_groups, is_archive, open_files, prepare
@@ -27,7 +26,6 @@ from coverset.schemas.wording import IN_STRANGE_RUN
 from coverset.service.metrics import Metrics
 from coverset.store import monitoring, predictions, streams
 from coverset.store.home import Store
-from coverset.store.tables import now
 from coverset.store.uploads import Upload
 
 _RECORDED_TOGETHER = 64
@@ -123,16 +121,12 @@ class Predictions:
     def _decide(self, requests: Sequence[PredictionRequest], outputs: ImageOutputs) -> list[_Answer]:
         """The requests share one predictor."""
         model, _, _, rule = requests[0].predictor
-        # Ids that begin with the time fall together in the record's index.
-        ids = (f"{time.time_ns() // 10**6:012x}{secrets.token_hex(10)}" for _ in requests)
         decisions, answers = rule.decide(outputs), []
-        for row, prediction in enumerate(rule.predictions(model, decisions, ids)):
+        for row, prediction in enumerate(rule.predictions(model, decisions)):
             whose = self._store.subject_hashes(**vars(requests[row].subject))
-            unit = whose["patient_hash"] or whose["reference_hash"]
-            entry = {"id": prediction.id, "model": model, "calibration_id": rule.calibration.id, "unit_hash": unit}
-            entry |= {"image_hash": outputs.digests[row].hex(), "key_id": requests[row].key_id, **whose}
+            entry = record_entry(outputs.digests[row], key_id=requests[row].key_id, **whose)
             likeliest, strangeness = int(outputs.logits[row].argmax()), float(decisions.strangeness[row])
-            observation = monitoring.Observation(rule.series, unit, likeliest, strangeness)
+            observation = monitoring.Observation(rule.series, entry["unit_hash"], likeliest, strangeness)
             answers.append(_Answer(prediction, rule, entry, observation))
         return answers
 
@@ -141,7 +135,7 @@ class Predictions:
         answers = [*chain.from_iterable(submissions)]
         with self._store.database.write() as connection:
             _check_runs(connection, submissions)
-            predictions.add(connection, [_row(answer) for answer in answers])
+            predictions.add(connection, [record_row(answer.entry, answer.prediction) for answer in answers])
             monitoring.observe(connection, observations)
         for prediction in (answer.prediction for answer in answers):
             self._metrics.set_size.labels(prediction.model).observe(len(prediction.prediction_set))
@@ -169,8 +163,3 @@ def _check_runs(connection: Connection, submissions: list[list[_Answer]]) -> Non
                 answer.prediction = out_of_scope(answer.prediction, IN_STRANGE_RUN)
     for stream, after in odds.items():
         streams.save(connection, *stream, after)
-
-
-def _row(answer: _Answer) -> predictions.Entry:
-    text = answer.prediction.model_dump_json(exclude_computed_fields=True)
-    return answer.entry | {"decision": answer.prediction.decision, "answer": text, "created_at": now()}

@@ -127,13 +127,14 @@ class Record:
             raise InvalidInput("Say what to delete: a patient, a time before which, or both.")
         patient_hash, database = self._store.subject_hashes(purge.patient, None)["patient_hash"], self._store.database
         conditions, total = predictions.matching(before=purge.before, patient_hash=patient_hash), 0
+        # Jobs go first, since a case's job that ended meanwhile would add its answer to the record.
+        ended = {field: self._purge_jobs(kind, purge.before, patient_hash) for kind, field in _PURGED_KINDS.items()}
         # In small transactions, so that predictions can be recorded between them.
         while True:
             with database.write() as connection:
                 total += (deleted := predictions.delete_some(connection, conditions, _ROWS_AT_ONCE))
             if not deleted:
                 break
-        ended = {field: self._purge_jobs(kind, purge.before, patient_hash) for kind, field in _PURGED_KINDS.items()}
         database.drop_deleted()
         return Purged(predictions=total, **ended)
 

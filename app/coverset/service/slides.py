@@ -1,5 +1,6 @@
 """Accepting slides, from an upload or from where they lie."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from coverset.catalog.loaded_model import LoadedModel
@@ -35,15 +36,31 @@ class Slides:
         return self._jobs.accept("slide", model, task.model_copy(update={"mpp": options.mpp}), upload, caller, options)
 
     def from_path(self, model: str, task: SlideTask, path: Path, options: SlideOptions, progress: OnProgress) -> Job:
-        """Run a job here and now. One that was killed goes on where it stopped, and one that is interrupted ends."""
-        path, status = path.resolve(), path.stat()
-        identity = repr((str(path), status.st_size, status.st_mtime_ns, options.patient, options.reference))
-        task = task.model_copy(update={"mpp": options.mpp, "source": self._store.keyed_hash("slide", identity)})
-        with self._store.database.read() as connection:
-            rows = (jobs.find(connection, id) for id in jobs.unfinished(connection))
-            id = next((row["id"] for row in rows if row and row["options"] == task.model_dump()), None)
-        if id is None:
-            with self._jobs.new_upload(wake=False) as upload:
-                upload.link("slide", path)
-                id = self._jobs.accept("slide", model, task, upload, OWNER, options).id
-        return self._jobs.run_here(id, progress)
+        return run_in_place(self._store, self._jobs, "slide", model, task, [("slide", path)], options, progress)
+
+
+def run_in_place(
+    store: Store,
+    queue: Jobs,
+    kind: str,
+    model: str,
+    task: SlideTask,
+    links: Sequence[tuple[str, Path]],
+    options: SlideOptions,
+    progress: OnProgress,
+) -> Job:
+    """Run a job here and now, on each field's file. One that was killed goes on, and one that is interrupted ends."""
+    links = [(field, path.resolve()) for field, path in links]
+    files = (each for _, path in links for each in [path, *sorted(path.rglob("*"))] if each.exists())
+    versions = [(str(each), each.stat().st_size, each.stat().st_mtime_ns) for each in files]
+    identity = repr((kind, links, versions, options.patient, options.reference))
+    task = task.model_copy(update={"mpp": options.mpp, "source": store.keyed_hash("slide", identity)})
+    with store.database.read() as connection:
+        rows = (jobs.find(connection, id) for id in jobs.unfinished(connection))
+        id = next((row["id"] for row in rows if row and row["options"] == task.model_dump()), None)
+    if id is None:
+        with queue.new_upload(wake=False) as upload:
+            for link in links:
+                upload.link(*link)
+            id = queue.accept(kind, model, task, upload, OWNER, options).id
+    return queue.run_here(id, progress)

@@ -14,6 +14,7 @@ from coverset.service.access import Access
 from coverset.service.adaptations import Adaptations
 from coverset.service.admission import Admission
 from coverset.service.calibrations import Calibrations
+from coverset.service.cases import Cases
 from coverset.service.jobs import Jobs
 from coverset.service.logs import configure_logs
 from coverset.service.metrics import Metrics
@@ -53,6 +54,7 @@ class Service:
         self.calibrations = Calibrations(store.database, self.jobs, limits)
         self.adaptations = Adaptations(store.database, catalog, self.jobs, limits)
         self.slides = Slides(store, self.jobs)
+        self.cases = Cases(store, self.jobs)
         self._watcher = threading.Thread(target=self._watch_models, name="models", daemon=True)
         self._closing = threading.Event()
 

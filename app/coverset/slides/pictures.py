@@ -31,10 +31,9 @@ def draw_pictures(survey: Survey, tiles: Tiles, legend: Sequence[LegendEntry]) -
     indices = legend_indices(tiles)
     entries = np.full((survey.grid.rows, survey.grid.columns), len(legend), np.uint16)
     entries[tiles["cell"][:, 1], tiles["cell"][:, 0]] = indices
-    # Under the colours the tissue is pale grey, since its own pink or a dark grey would pass for one of them.
     zoom = math.ceil(_LEAST_SIDE / max(survey.thumbnail.size))
     size = zoom * survey.thumbnail.width, zoom * survey.thumbnail.height
-    tissue = survey.thumbnail.convert("L").point(lambda grey: 100 + 155 * grey // 255).resize(size).convert("RGBA")
+    tissue = pale_tissue(survey, size)
     overlay = _overlay(entries, survey.tile_side, survey.thumbnail.size, legend)
     tissue.alpha_composite(overlay if zoom == 1 else _overlay(entries, zoom * survey.tile_side, size, legend))
     pictures = {
@@ -43,7 +42,12 @@ def draw_pictures(survey: Survey, tiles: Tiles, legend: Sequence[LegendEntry]) -
         "overlay.png": overlay,
         "heatmap.png": _with_legend(tissue, legend, np.bincount(indices, minlength=len(legend)).tolist()),
     }
-    return dict(zip(pictures, parallel_map(_png, pictures.values(), len(pictures)), strict=True))
+    return dict(zip(pictures, parallel_map(png, pictures.values(), len(pictures)), strict=True))
+
+
+def pale_tissue(survey: Survey, size: tuple[int, int]) -> Image.Image:
+    """To lie under colours. Its own pink, or a dark grey, would pass for one of them."""
+    return survey.thumbnail.convert("L").point(lambda grey: 100 + 155 * grey // 255).resize(size).convert("RGBA")
 
 
 def _overlay(
@@ -90,6 +94,6 @@ def _with_legend(tissue: Image.Image, legend: Sequence[LegendEntry], counts: Seq
     return page.convert("RGB")
 
 
-def _png(picture: Image.Image) -> bytes:
+def png(picture: Image.Image) -> bytes:
     picture.save(encoded := io.BytesIO(), "PNG", compress_level=1)
     return encoded.getvalue()

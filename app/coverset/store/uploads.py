@@ -16,6 +16,8 @@ from coverset.durable import sync, write_private
 from coverset.images import File
 
 _IN_MEMORY_BYTES = 1 << 20
+# Each file of these fields needs a path of its own: for OpenSlide, or since it is a link.
+_KEPT_APART = ("slides", "paths")
 
 
 class ImageUpload:
@@ -82,6 +84,7 @@ class Upload:
             lock.release()
 
     def begin(self, field: str, name: str) -> None:
+        field = self._stored_as(field)
         if self._writer is None or self._parts[-1].field != field:
             self._close_writer()
             self._writer = self.path(field).open("ab")
@@ -93,11 +96,18 @@ class Upload:
 
     def link(self, field: str, target: Path) -> None:
         """Stand for a file or folder that is read where it lies, and that outlasts the upload."""
-        self.path(field).symlink_to(target)
+        self.path(field := self._stored_as(field)).symlink_to(target)
         self._parts.append(_Part(field, f"{field}{target.suffix}", 0, target.stat().st_size))
 
     def path(self, field: str) -> Path:
         return self.folder / field
+
+    def paths(self, field: str) -> list[Path]:
+        """Of a field whose files are kept apart."""
+        return [self.path(part.field) for part in self._parts if part.field.startswith(f"{field}-")]
+
+    def _stored_as(self, field: str) -> str:
+        return f"{field}-{len(self._parts)}" if field in _KEPT_APART else field
 
     def files(self, field: str) -> list[File]:
         self._close_writer()

@@ -3,7 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from coverset.calibration.data import EXACT_SHARE
 from coverset.conformal.arrays import Indices
+from coverset.errors import InvalidInput
+
+FEWEST_PATIENTS = 3
 
 
 def deal(labels: Indices, patients: Indices, shares: list[float], random: np.random.Generator) -> Indices:
@@ -24,6 +28,26 @@ def deal(labels: Indices, patients: Indices, shares: list[float], random: np.ran
         parts[patient] = owed.argmax()
         owed[parts[patient]] -= 1
     return parts[codes]
+
+
+def require_learnable(labels: Indices, patients: Indices, exact: bool) -> None:
+    if len(np.unique(labels)) < 2:
+        raise InvalidInput("Every image has the same label. Give each class a folder, or add a table of labels.")
+    if (count := len(np.unique(patients))) < (fewest := FEWEST_PATIENTS * (2 if exact else 1)):
+        raise InvalidInput(f"Adapting needs at least {fewest} patients, and the upload has {count}. Add more.")
+    if (np.bincount(np.unique(np.stack([patients, labels]), axis=1)[1]) > 1).sum() < 2:
+        raise InvalidInput(
+            "Fewer than two classes have more than one patient, so nothing can be learnt. Check that the labels are "
+            "diagnoses, not ids, or add patients."
+        )
+
+
+def sides(labels: Indices, patients: Indices, exact: bool) -> tuple[Indices, Indices]:
+    """The rows that fit a head, and those that calibrate it."""
+    if not exact:
+        return np.arange(len(labels)), np.arange(len(labels))
+    calibrates = deal(labels, patients, [EXACT_SHARE], np.random.default_rng(0)) == 0
+    return np.flatnonzero(~calibrates), np.flatnonzero(calibrates)
 
 
 def balancing_weights(labels: Indices, patients: Indices, patient_power: float) -> NDArray[np.float64]:

@@ -11,7 +11,8 @@ from coverset.model.bundle import VIEWS
 from coverset.model.network import Network, view_of
 from coverset.training.batches import PASS_SIZE, in_parts, outputs_of
 from coverset.training.examples import Examples
-from coverset.training.head_fitting import FEWEST_PATIENTS, fit_head, views_for
+from coverset.training.folds import FEWEST_PATIENTS
+from coverset.training.head_fitting import fit_head, views_for
 from coverset.training.objective import validate
 from coverset.training.progress import Validation
 from coverset.training.recipe import Recipe

@@ -24,7 +24,6 @@ Doubles = NDArray[np.float64]
 # Gives the embeddings of some rows, with a first axis for the rows and a second for each one's views.
 Embeddings = Callable[[Indices], Floats]
 
-FEWEST_PATIENTS = 3
 _FOLDS = 10
 # Choices are tried on groups of folds, which takes a quarter of the time.
 _GROUPS = 5

@@ -42,7 +42,8 @@ def tune_on(
     """The data are split as default training splits them, so a model's own data give its validation patients."""
     bundle = Bundle.open(path)
     require_classes(bundle)
-    config = bundle.config
+    if (config := bundle.config).is_adapted:
+        raise InvalidInput("An adapted model's head was fitted on its engine. Tune its base, and then adapt again.")
     with (
         TemporaryDirectory(prefix=".tuning-", dir=path) as name,
         config.open_labelled(data, labels, limits, Path(name)) as labelled,

@@ -23,7 +23,7 @@ LABELLED_FILES = {
     "labels": FileField("A table (CSV, TSV or XLSX) of file, label and patient."),
 }
 _FORM = Form("CalibrationForm", CalibrationOptions, LABELLED_FILES, ("archive", "images"), "max_calibration_bytes")
-_REPORT_POLICY = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:"}
+REPORT_POLICY = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:"}
 
 
 @router.post("", status_code=202, openapi_extra=_FORM.openapi(), responses=responses(408, 413))
@@ -57,7 +57,7 @@ def get_report(
 ) -> Evaluation | Response:
     """What to expect on new patients, found by leaving out one of the calibration's patients at a time."""
     report = service.calibrations.report(loaded, id)
-    return report if format == "json" else HTMLResponse(to_html(report), headers=_REPORT_POLICY)
+    return report if format == "json" else HTMLResponse(to_html(report), headers=REPORT_POLICY)
 
 
 @router.post("/{id}/activate", responses=responses(409))

@@ -13,7 +13,7 @@ router = APIRouter(prefix="/jobs", tags=["jobs"])
 
 @router.get("")
 def list_jobs(service: TheService, caller: AnyCaller, search: Annotated[JobSearch, Query()]) -> list[Job]:
-    """Newest first. A key with the role `predict` sees no other key's slides."""
+    """Newest first. A key with the role `predict` sees no other key's slides or cases."""
     return service.jobs.newest_first(search, caller)
 
 

@@ -7,15 +7,15 @@ from fastapi.responses import StreamingResponse
 
 from coverset.api.dependencies import AnyCaller, TheService
 from coverset.api.problems import responses
+from coverset.api.routes.calibrations import REPORT_POLICY
 from coverset.exports.formats import EXPORTS, Export
 
-# Generated clients have these routes under this tag.
-router = APIRouter(tags=["slides"])
+router = APIRouter()
 
 
-@router.delete("/jobs/{id}/results", status_code=204, responses=responses(409))
+@router.delete("/jobs/{id}/results", status_code=204, tags=["slides"], responses=responses(409))
 def delete_results(service: TheService, caller: AnyCaller, id: str) -> None:
-    """Delete a slide's tiles and pictures. The job and its summary stay. Another key's job needs an admin."""
+    """Delete a slide's or a case's files. The job and its summary stay. Another key's job needs an admin."""
     service.jobs.delete_results(id, caller)
 
 
@@ -31,12 +31,12 @@ def _content(media_type: str) -> dict[str, Any]:
 
 
 def _add_route(export: Export) -> None:
-    content = _content(export.media_type)
+    content, headers = _content(export.media_type), REPORT_POLICY if export.media_type == "text/html" else None
 
     def get_result(request: Request, service: TheService, caller: AnyCaller, id: str) -> Response:
         asked = request.headers.get("accept", "")
         media_type = asked if asked in content else export.media_type
-        return StreamingResponse(service.jobs.export(id, export, caller), media_type=media_type)
+        return StreamingResponse(service.jobs.export(id, export, caller), media_type=media_type, headers=headers)
 
     router.add_api_route(
         f"/jobs/{{id}}/{export.name}",
@@ -44,6 +44,7 @@ def _add_route(export: Export) -> None:
         name=f"get_{export.name.replace('.', '_')}",
         description=export.description,
         response_class=StreamingResponse,
+        tags=[f"{export.kind}s"],
         responses={200: {"content": content}, **responses(409)},
     )
 

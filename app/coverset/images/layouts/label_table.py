@@ -80,7 +80,7 @@ def list_images(images: Sequence[File], table: Table, table_folder: Parts = ()) 
     if not table.rows:
         raise InvalidInput("The table has a header but no rows. Add a row for each image.")
     find = file_finder([path_parts(image.name) for image in images], table_folder)
-    listing = Listing()
+    listing = Listing(table=table)
     classes = {name_key(label) for label in {table.value(row, "label") for row in table.rows}}
     named: dict[int, list[int]] = {}
     for row in table.rows:

@@ -7,10 +7,12 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from coverset.durable import write_private
 from coverset.images.parallel import parallel_map
 from coverset.images.preprocessing import PreparedImage, Preprocessing
 from coverset.images.slides import pixels
@@ -67,6 +69,22 @@ def survey_slide(
     thumbnail = _thumbnail(reader, source, geometry, grid, tile_side, on_progress)
     mask = find_tissue(thumbnail, tile_side)
     return Survey(grid, tile_side, thumbnail, mask, cells_with_tissue(mask, tile_side, grid))
+
+
+def survey_once(
+    saved: Path,
+    reader: Reader,
+    source: Source,
+    mpp: float | None,
+    tile_microns: float,
+    preprocessing: Preprocessing,
+    on_progress: Callable[[int, int], None],
+) -> Survey:
+    if saved.exists():
+        return Survey.from_bytes(saved.read_bytes())
+    survey = survey_slide(reader, source, mpp, tile_microns, preprocessing, on_progress)
+    write_private(saved, survey.to_bytes())
+    return survey
 
 
 def read_tiles(

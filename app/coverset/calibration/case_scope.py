@@ -1,0 +1,58 @@
+"""How far a whole case lies from each class: as far as the farthest of a few of its images, on average.
+
+That is as many images as its head draws, so whatever can sway the head can also flag the case.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from coverset.calibration.scope_check import ScopeCheck
+from coverset.calibration.scope_fitting import fit_scope
+from coverset.conformal.arrays import Indices
+from coverset.model.case_head import highest_of
+from coverset.model.head import Floats
+from coverset.model.scope import Scope
+
+# How many of a case's images are checked. Their hashes pick them.
+CASE_SAMPLE = 128
+
+
+class CaseSample(NamedTuple):
+    """`embeddings` is (engines, images, width)."""
+
+    embeddings: Floats
+    appearances: Floats
+
+
+def fewest_images(sizes: Indices) -> int:
+    """Half of what all but a twentieth of the calibration's cases have."""
+    return int(np.ceil(np.quantile(sizes, 0.05) / 2))
+
+
+def fit_case_scope(
+    samples: Sequence[CaseSample], resavings: Floats, labels: Indices, patients: Indices, classes: int, draws: int
+) -> tuple[Scope | None, Floats]:
+    """A summary of the images, each under its case's label, and the cases' distances, as `fit_scope` gives them."""
+    sizes = [len(each.appearances) for each in samples]
+    # Taking an image of each case in turn keeps the first rows, which are the ones fitted, from being a few patients'.
+    order = np.concatenate([*map(np.arange, sizes)]).argsort(kind="stable")
+    owners = np.arange(len(samples)).repeat(sizes)[order]
+    embeddings = np.concatenate([each.embeddings for each in samples], axis=1)[:, order]
+    appearances = np.concatenate([each.appearances for each in samples])[order]
+    scope, distances = fit_scope(embeddings, appearances, resavings, labels[owners], patients[owners], classes)
+    by_case = np.split(distances[:, order.argsort()], np.cumsum(sizes)[:-1], axis=1)
+    return scope, np.stack([_farthest(each, draws) for each in by_case], axis=1)
+
+
+def case_distances(check: ScopeCheck, sample: CaseSample, draws: int) -> Floats:
+    """One row, for the sample's first engine."""
+    return _farthest(check.distances(sample.embeddings[0, :, None].astype(np.float32), sample.appearances)[None], draws)
+
+
+def _farthest(distances: Floats, draws: int) -> Floats:
+    chances = highest_of(draws, distances.shape[1])
+    # An image that is never the farthest must not multiply the infinite distance from a class without images.
+    farthest: Floats = (chances[chances > 0] @ np.sort(distances, axis=1)[:, chances > 0]).astype(np.float32)
+    return farthest
