@@ -92,10 +92,15 @@ def lab(base: Path) -> Iterator[servers.Server]:
 
 def adapt(address: str, archive: bytes, **form: object) -> dict[str, Any]:
     with httpx.Client(base_url=address, trust_env=False, timeout=600) as client:
-        job = client.post("/v1/models", files={"archive": archive}, data={"name": next(_NAMES), **form}).json()
-        while not job["finished_at"]:
-            time.sleep(0.2)
-            job = client.get(f"/v1/jobs/{job['id']}").json()
+        form = {"name": next(_NAMES), **form}
+        return result_of(client, client.post("/v1/models", files={"archive": archive}, data=form))
+
+
+def result_of(client: httpx.Client, submitted: httpx.Response) -> dict[str, Any]:
+    job = submitted.raise_for_status().json()
+    while not job["finished_at"]:
+        time.sleep(0.05)
+        job = client.get(f"/v1/jobs/{job['id']}").json()
     if not job["result"]:
         raise RuntimeError(job["error"])
     return dict(job["result"])

@@ -80,13 +80,13 @@ def allowed_rate(bundle: Bundle, names: list[str], images: list[bytes]) -> float
     return len(images) / (time.perf_counter() - started)
 
 
-def upload(url: str, archive: Path) -> httpx.Response:
+def upload(url: str, archive: Path, **form: object) -> httpx.Response:
     with archive.open("rb") as file:
-        return httpx.post(url, files={"archive": file}, timeout=3600, trust_env=False).raise_for_status()
+        return httpx.post(url, files={"archive": file}, data=form, timeout=3600, trust_env=False).raise_for_status()
 
 
-def calibrate(server: Server, model: str, archive: Path) -> None:
-    job = upload(f"{server.address}/v1/models/{model}/calibrations", archive).json()
+def calibrate(server: Server, model: str, archive: Path, **form: object) -> None:
+    job = upload(f"{server.address}/v1/models/{model}/calibrations", archive, **form).json()
     with httpx.Client(trust_env=False) as client:
         while not job["finished_at"]:
             time.sleep(0.2)

@@ -63,12 +63,14 @@ def test_a_bags_size_does_not_give_away_its_label():
 
 def test_small_and_foreign_bags_are_out_of_scope_and_a_change_rings_the_alarm():
     random = np.random.default_rng(2)
-    model, (new, _) = fit_cases(*draw(random, 120)), draw(random, 60)
+    model, (new, truth) = fit_cases(*draw(random, 120)), draw(random, 60)
 
     sets = model.predict([new[0][:10], 5 * new[0]])
 
     assert (sets.decisions, sets.in_set.all()) == (["out_of_scope"] * 2, True)
-    assert model.drift_alarm(new) is None and model.drift_alarm([3 * bag for bag in new]) < 30
+    assert model.image_alarm(new) is None and model.image_alarm([3 * bag for bag in new]) < 30
+    assert model.audit_alarm(new, truth.tolist()) is None
+    assert model.audit_alarm(new, (1 - truth).tolist()) < 30
 
 
 @pytest.mark.parametrize("bad", [np.zeros((0, 16)), np.zeros(16), np.zeros((5, 3)), np.full((5, 16), np.nan)])

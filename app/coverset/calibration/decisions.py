@@ -15,7 +15,7 @@ from coverset.calibration import thresholds
 from coverset.calibration.choices import Choices
 from coverset.calibration.data import CalibrationData, uniform
 from coverset.calibration.scope_check import ScopeCheck
-from coverset.conformal.arrays import Floats
+from coverset.conformal.arrays import Floats, Indices
 from coverset.conformal.counts import ShareEstimator
 from coverset.conformal.drift import AuditTest
 from coverset.inference.runner import ImageOutputs
@@ -51,17 +51,16 @@ class FittedCalibration:
 
     @cached_property
     def share_estimator(self) -> ShareEstimator:
-        logits, labels = self._choices.outputs(self._data, self._engine)
-        return ShareEstimator(softmax(logits.astype(np.float64), axis=1), labels, self._data.patients)
+        return ShareEstimator(*self._probabilities())
 
     def audit_test(self, label: str) -> AuditTest:
-        (logits, labels), patients = self._choices.outputs(self._data, self._engine), self._data.patients
-        rows = np.flatnonzero(labels == (index := self.class_map.labels.index(label)))
-        if patients is not None:
-            # Rows are in the order of their hashes, so a patient's first is a random one.
-            rows = rows[np.unique(patients[rows], return_index=True)[1]]
-        chances = softmax(logits[rows].astype(np.float64), axis=1)[:, index]
-        return AuditTest(chances.tolist(), len(self.class_map.labels), seed=self.salt + label)
+        labels = self.class_map.labels
+        return AuditTest.for_class(*self._probabilities(), labels.index(label), len(labels), self.salt + label)
+
+    def _probabilities(self) -> tuple[Floats, Indices, Indices | None]:
+        """With their labels and patients."""
+        logits, labels = self._choices.outputs(self._data, self._engine)
+        return softmax(logits.astype(np.float64), axis=1), labels, self._data.patients
 
 
 class DecisionRule:

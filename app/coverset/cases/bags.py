@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import softmax
 
 from coverset import conformal
 from coverset.calibration.case_scope import CASE_SAMPLE, CaseSample, case_distances, fewest_images, fit_case_scope
@@ -16,6 +17,7 @@ from coverset.calibration.data import CalibrationData, EngineOutputs
 from coverset.calibration.decisions import checked
 from coverset.calibration.scope_check import ScopeCheck
 from coverset.conformal.arrays import Coverage, as_patient_codes
+from coverset.conformal.drift import AuditTest, allowed_miss_rate
 from coverset.errors import InvalidInput
 from coverset.model.case_head import CaseHead, Doubles, pool
 from coverset.model.head import Floats
@@ -53,12 +55,26 @@ class CaseModel:
         """A row for each of the bag's, and the baseline. Together they add up to the bag's logits."""
         return self._head.contributions(self._read(bag)), self._head.baseline
 
-    def drift_alarm(self, bags: Iterable[ArrayLike]) -> int | None:
+    def image_alarm(self, bags: Iterable[ArrayLike]) -> int | None:
         """After how many of these new patients, with one bag each, the alarm on images rings, if it does."""
         test, (logits, distances, _) = self._check.image_drift_test(), self._measure(bags)
         for strangeness in self._check.strangeness(logits, distances).tolist():
             test.observe(strangeness)
         return test.rang_after
+
+    def audit_alarm(self, bags: Iterable[ArrayLike], labels: Sequence[object], coverage: Coverage = 0.95) -> int | None:
+        """The same for the alarm on audits. The patients must have been picked at random."""
+        sets, promises = self.predict(bags, coverage), self.calibration.rule(coverage).guarantees
+        if len(labels) != len(sets.in_set) or not set(labels) <= set(self.classes):
+            raise InvalidInput("Give one label for each bag, from the model's classes.")
+        known = softmax(self._data.outputs[_ENGINE].images, axis=1), self._data.labels, self._data.patients
+        tests = [AuditTest.for_class(*known, n, len(self.classes), seed=str(n)) for n in range(len(self.classes))]
+        for row, n in enumerate(map(self.classes.index, labels)):
+            allowed = allowed_miss_rate(promises[n].coverage, promises[n].lower_bound, promises[n].patients, True)
+            tests[n].observe(sets.probabilities[row, n], not sets.in_set[row, n], allowed)
+            if tests[n].rang_after:
+                return row + 1
+        return None
 
     def save(self, path: Path | str) -> None:
         """As one NPZ file, with no pickle and no patient id."""

@@ -15,26 +15,32 @@ from coverset.calibration.case_scope import CASE_SAMPLE, CaseSample, fit_case_sc
 from coverset.cases.embedding import EmbeddedCase, embed_source, keep_features, load_case
 from coverset.conformal.arrays import Indices
 from coverset.errors import Fault, FaultyRows, UnreadableImage
-from coverset.images import LabelledImage, Limits, PreparedImage
+from coverset.images import LabelledImage, Limits, PreparedImage, in_groups
 from coverset.images.cases import LabelledCase, OpenCases
 from coverset.images.entries import faulty_rows
 from coverset.images.labelled import patient_numbers
 from coverset.images.signatures import Signature
 from coverset.images.sources import ImageSource
 from coverset.inference.engine_choice import Engines
+from coverset.inference.loop import infer
+from coverset.inference.runner import Runner
 from coverset.model.case_head import pool
 from coverset.model.head import Floats
 from coverset.model.overlap import OverlapCheck
 from coverset.model.scope import Scope, resaving_changes
 from coverset.model.training_hashes import TrainingHashes
+from coverset.training.variations import varied
 
-# A model keeps the signatures of this many images of each case that it was fitted on, to know a copy of the case.
-_SIGNED = 8
+# This many of a case's images are read again: for their signatures, and to see what another stain or framing would do.
+_READ_AGAIN = 12
 _SAME_IMAGES = "Most of this case's images are also those of another patient or label. Give each case once."
 
 
 class PooledCase(NamedTuple):
-    """`vector` is (engines, poolings, features). The other arrays are of the images with the lowest hashes."""
+    """`vector` is (views, poolings, features): each engine's view, and then the variations.
+
+    The other arrays are of the images with the lowest hashes.
+    """
 
     case: LabelledCase
     digest: bytes
@@ -104,6 +110,7 @@ def pool_cases(
     draws: int,
     limits: Limits,
     progress: Callable[[int, int], None],
+    variations: int = 0,
 ) -> PooledUpload:
     """Each image goes through each named engine once. What an earlier attempt finished is not redone."""
     bundle, total, done = engines.bundle, int(count_images(labelled).sum()), 0
@@ -133,19 +140,40 @@ def pool_cases(
             # A slide is listed once for each problem, not for each of its tiles.
             found = ((source if sources[0].survey else image, problem) for source, image, problem in embedded.problems)
             faults += [_fault(case.members[member], problem) for member, problem in dict.fromkeys(found)]
-            pooled += [] if faults else [_pooled(case, embedded, sources, draws)]
+            if not faults:
+                images = embedded.read_again(sources, range(min(_READ_AGAIN, len(embedded))))
+                vector = np.stack([pool(each, draws) for each in embedded.features])
+                changes = _changes(runners[0], images, embedded, features, draws, variations)
+                pooled.append(
+                    _pooled(case, embedded, images, np.stack([*vector, *(vector[0] + each for each in changes)]))
+                )
     if faults := faults or _repeats(pooled):
         raise faulty_rows(faults)
     return PooledUpload(pooled, draws, np.zeros((len(names), len(pooled), 0), np.float32))
 
 
-def _pooled(case: LabelledCase, embedded: EmbeddedCase, sources: Sequence[ImageSource], draws: int) -> PooledCase:
-    images = embedded.read_again(sources, range(min(_SIGNED, len(embedded))))
+def _changes(
+    runner: Runner,
+    images: Sequence[PreparedImage],
+    embedded: EmbeddedCase,
+    features: Callable[[Floats, Floats], Floats],
+    draws: int,
+    variations: int,
+) -> list[Floats]:
+    """How each variation moves a few images, pooled. It is the same for all of them, as a patient's stain is."""
+    alike = [PreparedImage(image.pixels, embedded.digest) for image in images]
+    views = (varied(view, image) for view in range(1, variations + 1) for image in alike)
+    rows = [row for each in infer(runner, views) for row in features(each.logits, each.embeddings)]
+    plain = pool(embedded.features[0][: len(images), :], draws)
+    return [pool(np.stack(group), draws) - plain for group in in_groups(rows, len(images))]
+
+
+def _pooled(case: LabelledCase, embedded: EmbeddedCase, images: Sequence[PreparedImage], vector: Floats) -> PooledCase:
     return PooledCase(
         case,
         embedded.digest,
         len(embedded),
-        np.stack([pool(each, draws) for each in embedded.features]),
+        vector,
         embedded.sample(),
         embedded.digests(slice(CASE_SAMPLE)),
         np.stack([image.signature for image in images]),

@@ -70,6 +70,16 @@ class AuditTest(Martingale):
         self._ties = random.Random(seed)
         super().__init__(np.concatenate([_MISS_SHARES, _RANK_SHARES]), _AUDIT_RISK / classes)
 
+    @classmethod
+    def for_class(
+        cls, chances: Floats, labels: Indices, patients: Indices | None, label: int, classes: int, seed: str
+    ) -> "AuditTest":
+        """From the calibration's probabilities. Rows come in a random order, so a patient's first is a random one."""
+        rows = np.flatnonzero(labels == label)
+        if patients is not None:
+            rows = rows[np.unique(patients[rows], return_index=True)[1]]
+        return cls(chances[rows, label].tolist(), classes, seed)
+
     def observe(self, chance: float, missed: float, allowed: float) -> None:
         """A patient: the chance given to one of their images, the share of them missed, and `allowed_miss_rate`."""
         below, through = bisect_left(self._pool, chance), bisect_right(self._pool, chance)

@@ -11,13 +11,15 @@ from coverset.images.cases import OpenCases
 from coverset.images.labelled import patient_numbers
 from coverset.jobs.adapting import Adapted, Base
 from coverset.jobs.attempt import Attempt
-from coverset.model.bundle import Bundle
+from coverset.model.bundle import VIEWS, Bundle
 from coverset.model.case_head import image_features
 from coverset.training.case_fitting import PooledCases, draws_for, fit_case_head
 from coverset.training.folds import sides
 
 # Each pooling's fit takes memory as the square of this, so a wide network's last parts are left out.
 _MOST_FEATURES = 2688
+# Variations help most where cases are few. There are about this many in all.
+_VARIED_CASES = 1500
 
 
 def adapt_cases(attempt: Attempt, opening: Iterable[Base], exact: bool) -> Adapted:
@@ -29,8 +31,9 @@ def adapt_cases(attempt: Attempt, opening: Iterable[Base], exact: bool) -> Adapt
         draws = (
             candidates[0].draws if candidates else draws_for(count_images(labelled)[fitting], labelled.labels[fitting])
         )
+        variations = min(_VARIED_CASES // len(labelled.images), len(VIEWS) - 1)
         candidates.append(
-            pool_cases(base.engines, base.names, labelled, features, draws, attempt.limits, base.progress)
+            pool_cases(base.engines, base.names, labelled, features, draws, attempt.limits, base.progress, variations)
         )
         bases.append(base)
     taught, image_classes = (
