@@ -75,7 +75,11 @@ def test_a_purge_by_patient_or_age_leaves_no_trace_of_them(calibrated, run, home
     for unclear in ({}, {"patient": " "}, {"patinet": "gone"}):
         assert detail(calibrated.delete("/v1/predictions", params=unclear), 422)
 
-    assert calibrated.delete("/v1/predictions", params={"patient": "gone"}).json() == {"predictions": 1, "slides": 0}
+    assert calibrated.delete("/v1/predictions", params={"patient": "gone"}).json() == {
+        "predictions": 1,
+        "slides": 0,
+        "cases": 0,
+    }
 
     store = calibrated.service.store
     with store.database.read() as connection:

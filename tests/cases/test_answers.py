@@ -156,7 +156,7 @@ def test_a_killed_job_resumes_where_it_stopped(home):
     with in_process(home, command=(sys.executable, "-c", STALLING)) as client:
         client.model = "/v1/models/cases"
         job = submit(client, [long_slide()], "slides").json()
-        wait_until((home / "store" / "uploads" / job["id"] / f"case-0-{PART_ROWS}.npz").exists)
+        wait_until((home / "store" / "uploads" / job["id"] / f"onnx-int8-0-{PART_ROWS}.npz").exists)
 
     with in_process(home) as client:
         assert without_id(client.finished(job)["result"]) == without_id(whole)

@@ -1,6 +1,7 @@
 """Learning from one label a case."""
 
 import json
+import shutil
 
 import pytest
 
@@ -14,7 +15,7 @@ from tests.support.data import TRAINING_SEEDS, by_patient, png, zipped
 def listed(table):
     rows = [line.split(",") for line in table.splitlines()]
     files = [File(name, 1, lambda: b"x") for name in {row[0] for row in rows[1:]}]
-    found = list_labelled(files, File("labels.csv", len(table), table.encode), None, None, Limits(), None, "case")
+    found = list_labelled(files, File("labels.csv", len(table), table.encode), None, 48, Limits(), None, "case")
     return sorted((case.patient, found.classes[case.label], len(case.members)) for case in found.images)
 
 
@@ -52,7 +53,7 @@ def test_unreadable_trained_on_and_repeated_cases_fail_the_job(client):
 
 
 @pytest.mark.parametrize("column", ["slide", "file"])
-def test_slides_in_a_table_teach_as_their_tiles_do(client, column):
+def test_slides_in_a_table_teach_as_their_tiles_do(client, home, column):
     files = {
         f"{case}-{half}.tif": slide_of(cells(case, label)[6 * half : 6 * half + 6])
         for case, label in labelled(20)
@@ -60,7 +61,12 @@ def test_slides_in_a_table_teach_as_their_tiles_do(client, column):
     }
     rows = "".join(f"{case}-{half}.tif,{label},p{case}\n" for case, label in labelled(20) for half in (0, 1))
 
-    made = adapt(client, files | {"slides.csv": f"{column},label,patient\n{rows}".encode()})
+    cells_only = shutil.copytree(home / "models" / "tiny", home / "models" / "a-no-scale") / "config.json"
+    cells_only.write_text(cells_only.read_text().replace('"tile_microns": 48', '"tile_microns": null'))
+    files["slides.csv"] = f"{column},label,patient\n{rows}".encode()
+    assert "states no scale" in detail(submit_labelled(client, files, base="a-no-scale"), 422)
+
+    made = adapt(client, files, base=[])
 
     assert made["calibration"]["classes"] == adapt(client, in_folders(20), name="tiles")["calibration"]["classes"]
 

@@ -158,7 +158,11 @@ def test_a_slide_is_one_observation_and_goes_with_its_patient(calibrated, home):
         job = analyse(calibrated, pyramid(mosaic(known_tiles())), {"patient": "7"})
     assert calibrated.get(f"{calibrated.model}/monitoring").json()["inputs"]["observations"] == 1
 
-    assert calibrated.delete("/v1/predictions", params={"patient": "7"}).json() == {"predictions": 0, "slides": 2}
+    assert calibrated.delete("/v1/predictions", params={"patient": "7"}).json() == {
+        "predictions": 0,
+        "slides": 2,
+        "cases": 0,
+    }
 
     assert detail(calibrated.get(f"/v1/jobs/{job['id']}"), 404)
     wait_until(lambda: not kept(home))

@@ -42,7 +42,7 @@ class FittedCalibration:
         self.fewest_images = data.fewest_images or 1
         self.scope_check = check = ScopeCheck(data, data.outputs[engine], scope)
         self.notes = [*data.overlap_notes, *check.notes]
-        self._data, self._engine, self._choices = data, engine, Choices.stored(stored)
+        self._data, self.engine, self._choices = data, engine, Choices.stored(stored)
         self.class_map, self.ranked = self._choices.class_map, self._choices.rank(data, engine)
         # Observations of strangeness are comparable only within one calibration and one way of measuring it.
         self.series = f"{stored.id}:{check.measure}"
@@ -59,7 +59,7 @@ class FittedCalibration:
 
     def _probabilities(self) -> tuple[Floats, Indices, Indices | None]:
         """With their labels and patients."""
-        logits, labels = self._choices.outputs(self._data, self._engine)
+        logits, labels = self._choices.outputs(self._data, self.engine)
         return softmax(logits.astype(np.float64), axis=1), labels, self._data.patients
 
 

@@ -23,7 +23,7 @@ WEIGHTS_FILE = "weights.npz"
 MAP_FILE = "map.png"
 REPORT_FILE = "report.html"
 
-_MOST_SHOWN = 3
+_MOST_SHOWN, _MOST_MAPPED = 3, 12
 _PANEL_SIDE, _THUMBNAIL_SIDE = 640, 128
 _FOR, _AGAINST = (213, 62, 0), (0, 114, 178)
 _templates = templates.overlay(
@@ -77,6 +77,8 @@ def _map(case: SentCase, weights: dict[str, Floats]) -> Image.Image | None:
     if not surveys or not weights:
         return None
     sources, numbers = case.embedded.arrays["source"], case.embedded.arrays["number"]
+    strongest = sorted(surveys, key=lambda n: -max(each[sources == n].max() for each in weights.values()))
+    surveys = {n: surveys[n] for n in sorted(strongest[:_MOST_MAPPED])}
     # The few largest weights would otherwise leave all the others invisible.
     strengths = {label: each / (np.quantile(np.abs(each), 0.99) or 1) for label, each in weights.items()}
     rows = [

@@ -78,7 +78,9 @@ def list_cases(files: Sequence[File], table: File | None, classes: Sequence[str]
         name = repr((first.patient, labelled.classes[first.label])).encode()
         case = LabelledCase(first.file, first.label, first.patient, first.row, (*members,), scales, bool(slides))
         cases[hashlib.sha256(name).digest(), reference] = case
-    return replace(labelled, images=[cases[key] for key in sorted(cases)])
+    return replace(
+        labelled, images=[cases[key] for key in sorted(cases)], has_slides=bool(slides) or _is_slide(first.file, limits)
+    )
 
 
 def _details(listing: Listing) -> dict[int | None, tuple[str, float | None]]:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Literal
 
@@ -40,6 +40,7 @@ class LabelledSet:
     classes: tuple[str, ...]
     images: list[LabelledImage]
     notes: tuple[str, ...] = ()
+    has_slides: bool = field(default=False, kw_only=True)
 
     @property
     def has_patients(self) -> bool:

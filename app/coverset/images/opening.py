@@ -66,11 +66,12 @@ def list_labelled(
         if level == "case":
             from coverset.images.cases import list_cases
 
-            return list_cases(files, table, classes, limits)
-        if list_slides(files, table, limits) is None:
-            return read_labelled(files, table, classes, limits)
-    require_scale(tile_microns)
-    return None
+            labelled: LabelledSet | None = list_cases(files, table, classes, limits)
+        else:
+            labelled = None if list_slides(files, table, limits) else read_labelled(files, table, classes, limits)
+    if labelled is None or labelled.has_slides:
+        require_scale(tile_microns)
+    return labelled
 
 
 @contextmanager

@@ -37,7 +37,9 @@ def run_case(attempt: Attempt) -> LastStep:
             parts.append([])
             if source is None:
                 continue
-            keep, path = what_to_keep(head, predictor.rule), attempt.upload.folder / f"case-{number}.npz"
+            # Another machine may resume the job with another engine.
+            path = attempt.upload.folder / f"{predictor.rule.fitted.engine}-{number}.npz"
+            keep = what_to_keep(head, predictor.rule)
             report = partial(_report, attempt, done, total)
             try:
                 parts[-1] = embed_source(source, [predictor.runner], model.config.preprocessing, keep, path, report)

@@ -35,7 +35,7 @@ class Adaptations:
         if labelled := list_labelled(*upload.labelled(), None, microns, self._limits, upload.folder, options.level):
             require_learnable(labelled.labels, patient_numbers(labelled.images), options.exact)
             notes = check_labelled(labelled, options, None, options.level, share=EXACT_SHARE if options.exact else 1)
-        elif not options.base and not options.tile_microns:
+        if (not labelled or labelled.has_slides) and not options.base and not options.tile_microns:
             bases = [base for base in bases if base.config.tile_microns == microns]
         options = options.model_copy(update={"base": [base.name for base in bases]})
         return self._jobs.accept("adaptation", options.name, options, upload, caller, notes=notes)
