@@ -58,11 +58,13 @@ def test_slides_answer_as_their_tiles_do_and_have_a_map(lab):
     images, slides = ask(lab, sent), ask(lab, [slide_of(sent[6:]), slide_of(sent[:6])], "slides")
 
     assert slides["result"]["classes"] == images["result"]["classes"]
+    packed = zipped({"b.tif": slide_of(sent[6:]), "a.tif": slide_of(sent[:6])})
+    assert ask(lab, [packed], "archive")["result"]["explanations"] == slides["result"]["explanations"]
     telling = slides["result"]["explanations"][0]["images"][:TELLING]
     assert {(each["index"], each["x"], each["y"]) for each in telling} == {(1, 0, 0), (1, SIDE, 0)}
     red, _, blue = np.asarray(Image.open(io.BytesIO(lab.get(f"/v1/jobs/{slides['id']}/map.png").content)), int).T
     x, y = np.nonzero(red - blue > 150)
-    assert (x.max() < 0.7 * len(red), y.min() > red.shape[1] / 2) == (True, True)
+    assert (x.min() > len(red) / 2, y.max() < 0.7 * red.shape[1]) == (True, True)
     assert "no such file" in detail(lab.get(f"/v1/jobs/{images['id']}/map.png"), 404)
 
 
@@ -88,12 +90,23 @@ def test_a_case_that_cannot_be_judged_rules_nothing_out_and_says_why(lab):
         assert lab.get(f"/v1/predictions/{answer['id']}").json()["meaning"] == answer["meaning"]
 
 
+def test_a_stray_calibration_case_lets_no_others_like_it_pass(lab):
+    def foreign(case):
+        return [changed(each, lambda pixels: pixels[..., ::-1]) for each in cells(case, "healthy")]
+
+    stray = {f"healthy/stray/{number}.png": each for number, each in enumerate(foreign(300))}
+
+    later = lab.calibrate(in_folders(20, 200) | stray, coverage="0.9")
+
+    assert later["active"] and "calibration case(s) hold images unlike" in " ".join(later["notes"])
+    assert [ask(lab, foreign(case))["result"]["unjudged"] for case in (301, 302)] == [["unlike"]] * 2
+
+
 def test_what_cannot_work_is_refused_at_once(lab):
     assert "/cases" in detail(lab.predict(), 422)
     assert "/cases" in detail(lab.post(f"{lab.model}/slides", files={"slide": b"x"}), 422)
     assert "only one" in detail(lab.post(f"{lab.model}/cases", files={"images": b"x", "slides": b"x"}), 422)
     assert "not a ZIP" in detail(submit(lab, [b"x"], "archive"), 422)
-    assert "for slides" in detail(submit(lab, [b"x"], form={"mpp": 1}), 422)
     assert "by patient" in detail(lab.submit(in_folders(4, 200), unit="image"), 422)
 
 

@@ -24,6 +24,8 @@ def test_counts_hold_the_true_shares_and_are_the_same_for_a_slide(calibrated):
     assert [row["index"] for row in image_rows(calibrated, job)] == [*map(str, range(12))]
     of_slide = ask(calibrated, [slide_of(SENT)], "slides")["result"]["counts"]
     assert [each["high"] for each in of_slide] == [each["high"] for each in counts]
+    once, copied = (ask(calibrated, SENT[:1] * copies)["result"]["counts"][0]["low"] for copies in (1, 3))
+    assert 0 < copied == pytest.approx(once)
     narrower = ask(calibrated, SENT, coverage=0.6)["result"]["counts"]
     assert all(own["high"] < other["high"] for own, other in zip(narrower, counts, strict=True))
 

@@ -33,6 +33,7 @@ def test_a_reference_tells_a_patients_cases_apart(header):
     [
         ({"a/1.png": png(1), "b/2.png": png(2)}, "no patient ids"),
         ({"1.png": png(1), "2.png": png(2), "t.csv": b"file,label,patient\n1.png,a,p\n2.png,b,p"}, "different labels"),
+        ({"1.png": b"1", "2.png": b"2", "t.csv": b"file,label,patient,case\n1.png,a,p,1\n2.png,a,p,"}, "reference is"),
         ({"1.svs": b"x", "2.svs": b"y", "t.csv": b"slide,label,patient\n1.svs,a,p"}, "belongs to no row"),
     ],
 )

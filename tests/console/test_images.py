@@ -6,6 +6,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from tests.console.pages import card, choose_images, files, go, press, tab_to
+from tests.support.cases import adapt
 from tests.support.client import wait_until
 from tests.support.data import CLASSES, by_patient, changed, png
 from tests.support.gate import held_engine
@@ -138,3 +139,14 @@ def test_an_image_can_be_sent_again_after_a_lost_connection(calibrated, visit):
     expect(card(page, "cell.png")).to_contain_text("In the set")
     press(page, "Clear")
     expect(page.get_by_role("article")).to_have_count(0)
+
+
+def test_a_model_of_cases_invites_no_single_images(client, visit):
+    adapt(client)
+
+    page = visit(client, "images&model=cases")
+
+    expect(page.get_by_text("This model answers only for whole cases.")).to_be_visible()
+    expect(page.get_by_role("button", name="Choose images")).to_have_count(0)
+    go(page, "Calibrations")
+    expect(page.get_by_text("40 cases of 40 patients")).to_be_visible()

@@ -49,7 +49,7 @@ def misfits(summary: CalibrationSummary, logits: Floats, labels: Indices, adapte
         for row, column in zip(*linear_sum_assignment(shares, maximize=True), strict=True)
         if row != column
     ]
-    if moved and all(shares[pair] > 0.5 and patients[pair[0]] >= _FEWEST_TO_JUDGE for pair in moved):
+    if moved and not adapted and all(shares[pair] > 0.5 and patients[pair[0]] >= _FEWEST_TO_JUDGE for pair in moved):
         swaps = ", ".join(f"{shares[row, column]:.0%} of {names[row]} for {names[column]}" for row, column in moved)
         return [f"The labels seem to be swapped: the model takes {swaps}. Check the folders or the table."]
     # A class of a patient or two can't be learnt, and must not condemn the others.

@@ -4,19 +4,22 @@ That is as many images as its head draws, so whatever can sway the head can also
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from coverset.calibration.scope_check import ScopeCheck
 from coverset.calibration.scope_fitting import fit_scope
-from coverset.conformal.arrays import Indices
+from coverset.conformal.arrays import Flags, Indices
 from coverset.model.case_head import highest_of
 from coverset.model.head import Floats
 from coverset.model.scope import Scope
 
 # How many of a case's images are checked. Their hashes pick them.
 CASE_SAMPLE = 128
+# A case this many times as far as its class's median is a stray, which may not let others like it pass.
+_STRAY = 1.8
 
 
 class CaseSample(NamedTuple):
@@ -41,14 +44,37 @@ def fit_case_scope(
     owners = np.arange(len(samples)).repeat(sizes)[order]
     embeddings = np.concatenate([each.embeddings for each in samples], axis=1)[:, order]
     appearances = np.concatenate([each.appearances for each in samples])[order]
-    scope, distances = fit_scope(embeddings, appearances, resavings, labels[owners], patients[owners], classes)
-    by_case = np.split(distances[:, order.argsort()], np.cumsum(sizes)[:-1], axis=1)
-    return scope, np.stack([_farthest(each, draws) for each in by_case], axis=1)
+
+    def fit(usable: Flags) -> tuple[Scope | None, Floats, Floats]:
+        own = labels[owners], patients[owners], classes, usable[owners]
+        scope, by_image = fit_scope(embeddings, appearances, resavings, *own)
+        by_case = np.split(by_image[:, order.argsort()], np.cumsum(sizes)[:-1], axis=1)
+        distances = np.stack([_farthest(each, draws) for each in by_case], axis=1)
+        measured = (column[(labels == label) & np.isfinite(column)] for label, column in enumerate(distances[0].T))
+        caps = [_STRAY * np.median(each) if len(each) else np.inf for each in measured]
+        return scope, distances, np.array(caps, np.float32)
+
+    scope, distances, caps = fit(np.ones(len(labels), bool))
+    if (strays := stray_cases(distances[0], labels, caps)).any():
+        scope, distances, caps = fit(~strays)
+    return scope and replace(scope, caps=caps), distances
+
+
+def stray_cases(distances: Floats, labels: Indices, caps: Floats) -> Flags:
+    own = distances[np.arange(len(labels)), labels]
+    # A class's only patient can't be measured.
+    strays: Flags = np.isfinite(own) & (own > caps[labels])
+    return strays
 
 
 def case_distances(check: ScopeCheck, sample: CaseSample, draws: int) -> Floats:
-    """One row, for the sample's first engine."""
-    return _farthest(check.distances(sample.embeddings[0, :, None].astype(np.float32), sample.appearances)[None], draws)
+    """One row."""
+    return _farthest(image_distances(check, sample)[None], draws)
+
+
+def image_distances(check: ScopeCheck, sample: CaseSample) -> Floats:
+    """On the sample's first engine."""
+    return check.distances(sample.embeddings[0, :, None].astype(np.float32), sample.appearances).astype(np.float32)
 
 
 def _farthest(distances: Floats, draws: int) -> Floats:

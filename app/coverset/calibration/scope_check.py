@@ -28,7 +28,7 @@ class ScopeCheck:
         rows = np.arange(len(data.labels) if self._comparable else 0)
         labels, patients = data.labels[rows], None if data.patients is None else data.patients[rows]
         own = outputs.distances[rows, labels].astype(np.float64)
-        self._outliers = scope and OutlierTest(own, labels, patients, scope.limits.tolist())
+        self._outliers = scope and OutlierTest(own, labels, patients, scope.limits.tolist(), scope.caps)
         # A format-1 calibration on images far from the bundle's has widened the limits until anything passes.
         is_blind = scope is None or (not data.scope and len(own) and np.median(own - scope.limits[labels]) > 0)
         self.notes = [_BLIND] if is_blind else []

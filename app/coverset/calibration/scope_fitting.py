@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from coverset.conformal.arrays import Indices
+from coverset.conformal.arrays import Flags, Indices
 from coverset.conformal.outliers import stray_limit
 from coverset.inference.engine import Floats
 from coverset.model.scope import Landmarks, Scope
@@ -25,15 +25,23 @@ Fit = Callable[[Indices], Landmarks]
 
 
 def fit_scope(
-    embeddings: Floats, appearances: Floats, resavings: Floats, labels: Indices, patients: Indices, classes: int
+    embeddings: Floats,
+    appearances: Floats,
+    resavings: Floats,
+    labels: Indices,
+    patients: Indices,
+    classes: int,
+    usable: Flags | None = None,
 ) -> tuple[Scope | None, Floats]:
     """The summary, and the images' distances from each class. Rows come in a random order.
 
     `embeddings` and the distances have a first axis for the engines, which all share one summary. `resavings` are
-    changes of appearance that should count for little.
+    changes of appearance that should count for little. Rows that aren't `usable` are only measured.
     """
     if len(np.unique(patients)) < _FEWEST_PATIENTS:
         return None, np.zeros((*embeddings.shape[:2], classes), np.float32)
+
+    usable = np.ones(len(labels), bool) if usable is None else usable
 
     def fit_embeddings(rows: Indices) -> Landmarks:
         return _landmarks(np.concatenate(embeddings[:, rows]), np.tile(labels[rows], len(embeddings)), classes, 0, 0)
@@ -46,23 +54,23 @@ def fit_scope(
         return np.take_along_axis(distances[0], labels[:, None], axis=1)[:, 0]
 
     fits, views = (fit_embeddings, fit_appearances), (embeddings, appearances[None])
-    parts = [_out_of_fold(fit, view, labels, patients, classes) for fit, view in zip(fits, views, strict=True)]
+    parts = [_out_of_fold(fit, view, labels, patients, classes, usable) for fit, view in zip(fits, views, strict=True)]
     units = [_typical(own(part)) for part in parts]
     distances = np.hypot(parts[0] / units[0], parts[1] / units[1])
     scales = _class_scales(own(distances), labels, classes)
     distances /= scales
     # A class's only patient can't be measured, and is kept.
     is_stray = np.isfinite(own(distances)) & (own(distances) > stray_limit(own(distances)))
-    kept = _sample(np.flatnonzero(~is_stray), labels)
+    kept = _sample(np.flatnonzero(usable & ~is_stray), labels)
     whole = [(fit(kept), unit) for fit, unit in zip(fits, units, strict=True)]
     by_embedding, by_appearance = (Landmarks(each.whitening / unit, each.points / unit) for each, unit in whole)
     return Scope(by_embedding, by_appearance, np.full(classes, _SPARE_LIMIT, np.float32), scales), distances
 
 
-def _out_of_fold(fit: Fit, views: Floats, labels: Indices, patients: Indices, classes: int) -> Floats:
+def _out_of_fold(fit: Fit, views: Floats, labels: Indices, patients: Indices, classes: int, usable: Flags) -> Floats:
     distances = np.empty((*views.shape[:2], classes), np.float32)
     for fold in np.unique(folds := patients % _FOLDS):
-        landmarks, held = fit(_sample(np.flatnonzero(folds != fold), labels)), np.flatnonzero(folds == fold)
+        landmarks, held = fit(_sample(np.flatnonzero(usable & (folds != fold)), labels)), np.flatnonzero(folds == fold)
         for rows in np.array_split(held, 1 + len(held) // _ROWS_AT_ONCE):
             distances[:, rows] = [landmarks.distances(view[rows].astype(np.float32)) for view in views]
     return distances

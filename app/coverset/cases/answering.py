@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coverset.calibration import thresholds
-from coverset.calibration.case_scope import case_distances
+from coverset.calibration.case_scope import case_distances, image_distances
 from coverset.calibration.decisions import DecisionRule, out_of_scope
 from coverset.cases.embedding import Arrays, EmbeddedCase, Keep, keep_features
 from coverset.conformal.arrays import Floats, as_alphas, as_delta
@@ -49,6 +49,11 @@ class SentCase:
                 corners = source.survey.grid.corners(source.survey.positions[numbers[sources == index]])
                 places[sources == index] = np.column_stack([np.full(len(corners), index), corners])
         return places
+
+    @cached_property
+    def distinct(self) -> int:
+        """Copies of an image are no further evidence."""
+        return len(np.unique(self.embedded.arrays["digest"].view("S32")))
 
     def telling(self, weights: Floats) -> list[TellingImage]:
         found = []
@@ -91,7 +96,11 @@ def answer_case(model: str, head: CaseHead, rule: DecisionRule, case: SentCase) 
     if prediction.decision == "out_of_scope":
         prediction = prediction.model_copy(update={"notes": prediction.notes[1:]})
         if len(embedded) and "too_few_images" not in obstacles:
-            obstacles["unlike"] = f"Many of its images are out of scope: unlike the calibration's. {_UNLIKE_REMEDY}"
+            strangest = case.places[image_distances(rule.fitted.scope_check, embedded.sample()).min(axis=1).argmax(), 0]
+            obstacles["unlike"] = (
+                f"Some or all of its images are out of scope, and the strangest has the index {strangest}. "
+                f"{_UNLIKE_REMEDY}"
+            )
     if obstacles:
         prediction = out_of_scope(prediction, " ".join([*obstacles.values(), "Nothing is ruled out."]))
         prediction.prediction_set = list(rule.class_map.labels)
@@ -123,7 +132,9 @@ def count_case(model: str, rule: DecisionRule, case: SentCase) -> Answered:
         shares, observed = estimator.shares(weights), (int(weights[row].argmax()), float(strangeness[row]))
     coverages = [each.guarantee.coverage for each in rule.classes]
     alphas, delta = as_alphas(coverages, len(coverages)), as_delta(rule.calibration.confidence)
-    intervals = [estimator.interval(shares, size, n, each, delta) if size else None for n, each in enumerate(alphas)]
+    intervals = [
+        estimator.interval(shares, case.distinct, n, each, delta) if size else None for n, each in enumerate(alphas)
+    ]
     counts = []
     for n, label in enumerate(columns):
         interval = intervals[n] if n < len(intervals) and not obstacles else None
@@ -131,20 +142,20 @@ def count_case(model: str, rule: DecisionRule, case: SentCase) -> Answered:
         counts.append(
             Count(
                 label=label,
-                share=shares[n],
+                share=shares[n] if size else None,
                 low=low,
                 high=high,
                 coverage=coverages[n] if n < len(coverages) else 0,
                 guaranteed=bool(interval) and not rule.alarms,
                 approximate=bool(interval) and summary.cross_fitted,
-                examples=case.telling(np.where(weights.argmax(axis=1) == n, weights[:, n], 0)),
+                examples=case.telling(np.where(weights.argmax(axis=1) == n, weights[:, n], 0)) * (not obstacles),
             )
         )
     notes = [
         *([" ".join([*obstacles.values(), "So there are no intervals."])] if obstacles else ()),
         *_why_no_interval(rule, [label for label, each in zip(columns, intervals, strict=False) if size and not each]),
         *(alarm.message for alarm in rule.alarms),
-        _ABOUT_COUNTS,
+        *[_ABOUT_COUNTS] * (any(intervals) and not obstacles),
         *thresholds.caveats([], summary, summary.source),
         *rule.fitted.notes,
     ]
@@ -168,7 +179,7 @@ def _obstacles(case: SentCase, rule: DecisionRule) -> tuple[dict[Obstacle, str],
     """What the files alone show, in words, and the files that were not used."""
     unreadable = [*case.failures, *(UnusedFile(index=n, problem=problem) for _, n, problem in case.embedded.problems)]
     bare = [n for n, source in enumerate(case.sources) if source and not source.count]
-    distinct, obstacles = len(np.unique(case.embedded.arrays["digest"].view("S32"))), dict[Obstacle, str]()
+    distinct, obstacles = case.distinct, dict[Obstacle, str]()
     if unreadable:
         obstacles["unreadable"] = f"{len(unreadable):,} file(s) are unreadable. {unreadable[0].problem}"
     if bare:

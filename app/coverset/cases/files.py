@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -36,7 +37,7 @@ def case_files(case: SentCase, answered: Answered) -> dict[str, bytes]:
     if isinstance(result, CaseAnswer):
         shown = {each.label: each.images for each in result.explanations[:_MOST_SHOWN]}
     else:
-        largest = sorted(result.counts, key=lambda each: -each.share)[:_MOST_SHOWN]
+        largest = sorted(result.counts, key=lambda each: -(each.share or 0))[:_MOST_SHOWN]
         shown = {each.label: each.examples for each in largest if each.examples}
     arrays = {"places": case.places, "digests": case.embedded.arrays["digest"], "weights": answered.weights}
     np.savez(weights := io.BytesIO(), allow_pickle=False, columns=np.array(columns), **arrays)
@@ -72,7 +73,7 @@ def _data_address(picture: Image.Image, side: int) -> str:
 
 
 def _map(case: SentCase, weights: dict[str, Floats]) -> Image.Image | None:
-    """A row for each slide and a column for each class. All of a class's panels share one scale."""
+    """A panel for each class and slide. All of a class's panels share one scale."""
     surveys = {n: each.survey for n, each in enumerate(case.sources) if each and each.survey and each.count}
     if not surveys or not weights:
         return None
@@ -81,14 +82,12 @@ def _map(case: SentCase, weights: dict[str, Floats]) -> Image.Image | None:
     surveys = {n: surveys[n] for n in sorted(strongest[:_MOST_MAPPED])}
     # The few largest weights would otherwise leave all the others invisible.
     strengths = {label: each / (np.quantile(np.abs(each), 0.99) or 1) for label, each in weights.items()}
-    rows = [
-        [
-            _panel(f"Slide {n + 1}: {label}", survey, numbers[sources == n], each[sources == n])
-            for label, each in strengths.items()
-        ]
+    panels = [
+        _panel(f"{label}, slide {n}", survey, numbers[sources == n], each[sources == n])
+        for label, each in strengths.items()
         for n, survey in surveys.items()
     ]
-    return _side_by_side(rows)
+    return _side_by_side(panels)
 
 
 def _panel(title: str, survey: Survey, numbers: Indices, strengths: Floats) -> Image.Image:
@@ -102,11 +101,16 @@ def _panel(title: str, survey: Survey, numbers: Indices, strengths: Floats) -> I
     )
     covered = [max(1, round(zoom * survey.tile_side * count)) for count in (grid.columns, grid.rows)]
     tissue.alpha_composite(Image.fromarray(colours).resize((covered[0], covered[1]), Image.Resampling.BOX))
-    panel = Image.new("RGB", (_PANEL_SIDE + 16, tissue.height + 48), "white")
-    panel.paste(tissue, (8, 40))
-    ImageDraw.Draw(panel).text((8, 8), " ".join(title.split()), "black", ImageFont.load_default(24))
+    panel = Image.new("RGB", (_PANEL_SIDE + 16, tissue.height + 64), "white")
+    panel.paste(tissue, (8, 56))
+    ImageDraw.Draw(panel).text((8, 8), " ".join(title.split()), "black", ImageFont.load_default(36))
     return panel
 
 
-def _side_by_side(rows: Sequence[Sequence[Image.Image]]) -> Image.Image:
-    return Image.fromarray(np.vstack([np.hstack([*map(np.asarray, row)]) for row in rows]))
+def _side_by_side(panels: Sequence[Image.Image]) -> Image.Image:
+    across = min(len(panels), max(4, math.ceil(math.sqrt(3 * len(panels)))))
+    width, height = max(each.width for each in panels), max(each.height for each in panels)
+    page = Image.new("RGB", (across * width, math.ceil(len(panels) / across) * height), "white")
+    for number, panel in enumerate(panels):
+        page.paste(panel, (number % across * width, number // across * height))
+    return page

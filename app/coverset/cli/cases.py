@@ -39,11 +39,8 @@ def predict_case(
     elif isinstance(result, CaseAnswer):
         _show_set(result, names)
     else:
-        rows = (
-            (each.label, *(f"{n:.1%}" for n in (each.share, each.low, each.high)), _promise(each))
-            for each in result.counts
-        )
-        print_table(["class", "share", "low", "high", "coverage"], rows)
+        rows = ((each.label, *_figures(each, result), _promise(each)) for each in result.counts)
+        print_table(["class", "share", "interval", "coverage"], rows)
     for note in [*(f"{names[each.index]}: {each.problem}" for each in result.unused_files), *result.notes]:
         say(note, stderr=True)
     say(f"Wrote {folder}", stderr=True)
@@ -58,13 +55,25 @@ def _show_set(result: CaseAnswer, names: Sequence[str]) -> None:
     print_table(
         ["class", "in the set", "probability", "coverage"],
         (
-            (each.label, "yes" if each.in_set else "no", f"{each.probability:.3f}", _promise(each.guarantee))
+            (
+                each.label,
+                "yes" if each.in_set else "no",
+                "-" if result.unjudged else f"{each.probability:.3f}",
+                _promise(each.guarantee),
+            )
             for each in result.classes
         ),
     )
     rows = [(each.label, named(image), f"{image.weight:+.3f}") for each in result.explanations for image in each.images]
     if rows:
         print_table(["for", "image", "contribution"], rows)
+
+
+def _figures(count: Count, result: CaseCounts) -> tuple[str, str]:
+    interval = (
+        "none" if (count.low, count.high, count.guaranteed) == (0, 1, False) else f"{count.low:.1%} to {count.high:.1%}"
+    )
+    return "-" if result.unjudged else f"{count.share:.1%}", interval
 
 
 def _promise(each: Count | Guarantee) -> str:

@@ -29,10 +29,17 @@ class OutlierTest:
     """An image is flagged only if it is too far from every class, each by that class's own distances.
 
     A class with too few patients for that is judged by its `fallback` distance, which carries no guarantee.
-    `distances` holds each calibration image's distance from its own class.
+    `distances` holds each calibration image's distance from its own class. No limit exceeds `caps`, or else a stray's.
     """
 
-    def __init__(self, distances: Floats, labels: Indices, patients: Indices | None, fallback: Sequence[float]) -> None:
+    def __init__(
+        self,
+        distances: Floats,
+        labels: Indices,
+        patients: Indices | None,
+        fallback: Sequence[float],
+        caps: Floats | None = None,
+    ) -> None:
         def ranked(rows: Flags) -> Ranking:
             return Ranking(widen_ties(distances[rows]), None if patients is None else patients[rows])
 
@@ -44,7 +51,7 @@ class OutlierTest:
             ranking.scores.max(initial=spare) if limit is None else limit
             for ranking, limit, spare in zip(by_class, own, fallback, strict=True)
         ]
-        self._limits = np.minimum(limits, np.maximum(fallback, stray_limit(distances)))
+        self._limits = np.minimum(limits, np.maximum(fallback, stray_limit(distances) if caps is None else caps))
 
     def flags(self, distances: Floats) -> Flags:
         """`distances` has a row for each image and a column for each class."""

@@ -32,6 +32,7 @@ _REFERENCE_COLUMNS = tuple(
     for suffix in ("", "id", "no", "number")
 )
 _MIXED = "The case has rows with different labels. If the patient has several cases, add a 'reference' column."
+_UNNAMED = "The reference is missing, though the patient's other rows have one."
 _SLIDE_OR_IMAGE = (".tif", ".tiff", ".btf", ".tf8", ".dcm")
 
 
@@ -63,14 +64,20 @@ def list_cases(files: Sequence[File], table: File | None, classes: Sequence[str]
     labelled, details = match_labels(listing, classes), _details(listing)
     if not labelled.has_patients:
         raise InvalidInput(
-            "The cases have no patient ids. Pack them as class/patient/file, or add a table with a 'patient' column."
+            "The cases have no patient ids, or only one class. Pack two or more classes as class/patient/file, or add "
+            "a table with the columns 'file', 'label' and 'patient'."
         )
     grouped: dict[tuple[str | None, str], list[LabelledImage]] = defaultdict(list)
     for image in labelled.images:
         # A patient's folder under another class is another case. In a table, only a reference can say that.
         grouped[image.patient, details[image.row][0] if listing.table else labelled.classes[image.label]].append(image)
     mixed = (members for members in grouped.values() if len({each.label for each in members}) > 1)
-    if faults := [Fault(each.file.name, _MIXED, each.row) for members in mixed for each in members]:
+    faults = [Fault(each.file.name, _MIXED, each.row) for members in mixed for each in members]
+    named = {patient for patient, reference in grouped if reference}
+    faults += [
+        Fault(each.file.name, _UNNAMED, each.row) for patient in named for each in grouped.get((patient, ""), ())
+    ]
+    if faults:
         raise faulty_rows(faults)
     cases: dict[tuple[bytes, str], LabelledImage] = {}
     for (_, reference), members in grouped.items():
@@ -79,7 +86,9 @@ def list_cases(files: Sequence[File], table: File | None, classes: Sequence[str]
         case = LabelledCase(first.file, first.label, first.patient, first.row, (*members,), scales, bool(slides))
         cases[hashlib.sha256(name).digest(), reference] = case
     return replace(
-        labelled, images=[cases[key] for key in sorted(cases)], has_slides=bool(slides) or _is_slide(first.file, limits)
+        labelled,
+        images=[cases[key] for key in sorted(cases)],
+        has_slides=bool(slides) or is_slide_file(first.file, limits),
     )
 
 
@@ -136,7 +145,7 @@ def open_cases(
                 raise faulty_rows([Fault(slide.file.name, str(error), slide.row)]) from None
             return source
 
-        is_slide = cache(partial(_is_slide, limits=limits))
+        is_slide = cache(partial(is_slide_file, limits=limits))
 
         def sources(case: LabelledCase) -> list[ImageSource]:
             if case.named_as_slides or is_slide(case.file):
@@ -146,7 +155,7 @@ def open_cases(
         yield OpenCases(labelled.classes, labelled.images, labelled.notes, sources, workspace)
 
 
-def _is_slide(file: File, limits: Limits) -> bool:
+def is_slide_file(file: File, limits: Limits) -> bool:
     if file.name.lower().endswith(_SLIDE_OR_IMAGE):
         try:
             decode(file.read_within(limits), limits=limits)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -16,14 +17,17 @@ from coverset.catalog.loaded_model import Predictor
 from coverset.catalog.recording import record_entry, record_row
 from coverset.errors import InvalidInput, TooLarge, UnreadableImage
 from coverset.images import File, Limits, image_files, is_archive, open_files
+from coverset.images.cases import is_slide_file
 from coverset.images.slides.grid import require_scale
-from coverset.images.slides.locating import main_file
+from coverset.images.slides.locating import main_file, unpacked
 from coverset.images.slides.reader import open_reader
 from coverset.images.sources import ImageSource, SlideCutter, file_source
 from coverset.jobs.analyse_slide import SlideTask
 from coverset.jobs.attempt import Attempt, LastStep
 from coverset.schemas.cases import UnusedFile
 from coverset.store import monitoring, predictions, result_files
+
+_OF_SEVERAL_FILES = (".dcm", ".mrxs", ".vms", ".vmu")
 
 
 def run_case(attempt: Attempt) -> LastStep:
@@ -74,7 +78,7 @@ def files_at(paths: Sequence[Path], limits: Limits, scratch: Path | None, stack:
         if path.is_dir() or is_archive(path):
             files += image_files(stack.enter_context(open_files(path, limits, scratch)))
         else:
-            files.append(File(path.name, path.stat().st_size, path.read_bytes))
+            files.append(File(path.name, path.stat().st_size, path.read_bytes, path=str(path)))
         limits.check("files", len(files))
     return files
 
@@ -83,6 +87,7 @@ def _open(
     attempt: Attempt, predictor: Predictor, mpp: float | None, stack: ExitStack
 ) -> tuple[list[ImageSource | None], list[UnusedFile]]:
     upload, limits, config = attempt.upload, attempt.limits, predictor.config
+    keep_going: Callable[[], None] = partial(attempt.report, 0, 1)
     slides, paths = upload.paths("slides"), upload.paths("paths")
     if not all(path.exists() for path in [*slides, *paths]):
         raise InvalidInput("A file has been moved or deleted since its job began. Submit the case again.")
@@ -92,8 +97,13 @@ def _open(
             files = image_files(stack.enter_context(open_files(upload.path("archive"), limits, upload.folder)))
         if not files:
             raise InvalidInput("The folder or archive holds no images. Check that it is the right one.")
-        return [file_source(files, config.preprocessing, limits)], []
-    keep_going: Callable[[], None] = partial(attempt.report, 0, 1)
+        if mpp is None and not is_slide_file(files[0], limits):
+            return [file_source(files, config.preprocessing, limits)], []
+        if files[1:] and any(file.name.lower().endswith(_OF_SEVERAL_FILES) for file in files):
+            raise InvalidInput("A slide of several files needs its own archive, as `slides`, or folder, with --slide.")
+        numbered = [replace(file, name=str(number)) for number, file in enumerate(files)]
+        folder = stack.enter_context(unpacked(numbered, limits, upload.folder, keep_going))
+        slides = [folder / file.name for file in numbered]
     reader = stack.enter_context(open_reader(limits.slide_pause_seconds))
     cutter = SlideCutter(
         reader, require_scale(config.tile_microns), config.preprocessing, limits, upload.folder, keep_going

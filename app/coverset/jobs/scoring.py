@@ -7,7 +7,7 @@ from tempfile import TemporaryFile
 
 import numpy as np
 
-from coverset.calibration.case_scope import fewest_images
+from coverset.calibration.case_scope import fewest_images, stray_cases
 from coverset.calibration.class_map import ClassMap
 from coverset.calibration.data import CalibrationData, EngineOutputs, uniform
 from coverset.cases.labelled import PooledUpload, pool_cases
@@ -52,6 +52,11 @@ def calibration_data(
     labels = class_map.model_labels(embedded.labels, embedded.logits[0]) if class_map else embedded.labels
     patients, controls = embedded.patients, list(control_files().values())
     scope, distances = embedded.scope(labels)
+    notes = [*labelled.notes]
+    if scope and scope.caps is not None and (strays := stray_cases(distances[0], labels, scope.caps).sum()):
+        notes.append(
+            f"{strays:,} calibration case(s) hold images unlike the others', and were kept from widening the scope."
+        )
     salt = hashlib.sha256(b"".join(embedded.digests)).hexdigest()
     return CalibrationData(
         fingerprint=engines.bundle.fingerprint,
@@ -68,7 +73,7 @@ def calibration_data(
         scope=scope,
         known_patients=int(patients.max()) + 1 if labelled.has_patients else None,
         duplicates=embedded.duplicates,
-        notes=labelled.notes,
+        notes=notes,
         fewest_images=fewest_images(embedded.sizes) if isinstance(embedded, PooledUpload) else None,
         overlap_notes=overlap_notes(engines.bundle.path, labelled.has_patients),
     )

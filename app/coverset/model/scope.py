@@ -62,12 +62,16 @@ class Landmarks:
 
 @dataclass(frozen=True)
 class Scope:
-    """`scales` evens out the classes' spreads. `limits` is each class's distance for when it has few patients."""
+    """`scales` evens out the classes' spreads. `limits` is each class's distance for when it has few patients.
+
+    For whole cases, `caps` is each class's greatest limit, however far a calibration case lies.
+    """
 
     embeddings: Landmarks
     appearances: Landmarks
     limits: Floats
     scales: Floats | None = None
+    caps: Floats | None = None
 
     def distances(self, embeddings: Floats, appearances: Floats) -> Floats:
         """A row for each image and a column for each class."""
@@ -80,7 +84,8 @@ class Scope:
         arrays = {"scope.limits": self.limits}
         for kind, landmarks in [("embeddings", self.embeddings), ("appearances", self.appearances)]:
             arrays |= {f"scope.{kind}.whitening": landmarks.whitening, f"scope.{kind}.points": landmarks.points}
-        return arrays if self.scales is None else arrays | {"scope.scales": self.scales}
+        optional = {"scope.scales": self.scales, "scope.caps": self.caps}
+        return arrays | {name: array for name, array in optional.items() if array is not None}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Floats]) -> "Scope | None":
@@ -90,7 +95,9 @@ class Scope:
             Landmarks(arrays[f"scope.{kind}.whitening"], arrays[f"scope.{kind}.points"])
             for kind in ("embeddings", "appearances")
         )
-        return cls(embeddings, appearances, arrays["scope.limits"], arrays.get("scope.scales"))
+        return cls(
+            embeddings, appearances, arrays["scope.limits"], arrays.get("scope.scales"), arrays.get("scope.caps")
+        )
 
     @cached_property
     def digest(self) -> str:

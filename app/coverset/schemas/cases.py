@@ -46,7 +46,7 @@ class CaseAnswer(CaseFacts, Prediction):
 
 class Count(BaseModel):
     label: str
-    share: float = Field(description="Of the images that were sent, corrected for the model's confusions.")
+    share: float | None = Field(description="Corrected for the model's confusions. Null if no image could be used.")
     low: float
     high: float
     coverage: float = Field(description="How often the interval should hold the true share, over new patients.")

@@ -28,11 +28,9 @@ class Cases:
         return SlideTask(calibration_id=calibration.id, asked=asked, mpp=None)
 
     def submit(self, model: LoadedModel, task: SlideTask, upload: Upload, options: SlideOptions, caller: Caller) -> Job:
-        if upload.paths("slides"):
+        if upload.paths("slides") or options.mpp is not None:
             require_scale(model.config.tile_microns)
-        elif options.mpp is not None:
-            raise InvalidInput("`mpp` is for slides. Leave it out, or send the files as `slides`.")
-        elif upload.files("archive") and not is_archive(upload.path("archive")):
+        if upload.files("archive") and not is_archive(upload.path("archive")):
             raise InvalidInput("The file is not a ZIP or tar archive. Send it as `images` or `slides`.")
         return self._jobs.accept(
             "case", model.name, task.model_copy(update={"mpp": options.mpp}), upload, caller, options

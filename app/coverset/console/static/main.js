@@ -52,10 +52,16 @@ function modelNotice(model) {
   return notice("warn", "This model runs on its reference calibration.", meaning, link, ".");
 }
 
+function wholeCasesOnly() {
+  const how = "Send one through the API, or with coverset predict --case. Its answer will be in the record here.";
+  return { content: notice("plain", "This model answers only for whole cases.", how) };
+}
+
 function viewOf(title, model) {
   const key = JSON.stringify([title, model.name, model.fingerprint]);
   if (!built.has(key)) {
-    const { content, onShow } = VIEWS.get(title)(model, refresh);
+    const isForImages = model.level === "case" && ["Images", "Slides"].includes(title);
+    const { content, onShow } = (isForImages ? wholeCasesOnly : VIEWS.get(title))(model, refresh);
     built.set(key, { element: h("div.stack.wide", {}, h("h1", { tabindex: -1 }, title), content), onShow });
   }
   return built.get(key);

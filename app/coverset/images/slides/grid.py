@@ -99,7 +99,7 @@ def require_scale(tile_microns: float | None) -> float:
         raise InvalidInput(
             "The model is for single cells, or states no scale, so a slide can't be cut into tiles like the images "
             "that it knows. Use a tissue model, which states its tiles' side with --tile-microns on `coverset train` "
-            "or `coverset import`."
+            "or `coverset import`, or with `tile_microns` when it is adapted."
         )
     return tile_microns
 

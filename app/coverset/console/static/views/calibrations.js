@@ -14,7 +14,7 @@ function promise({ guaranteed, approximate, always_included: always, patients_ne
   return approximate ? "Approximate" : "Guaranteed";
 }
 
-function guarantees({ classes, ignored, unit }, alarmed) {
+function guarantees({ classes, ignored, unit, level }, alarmed) {
   const rows = classes.map(({ guarantee, ...named }) => [
     withMembers(named),
     unit === "patient" ? number(guarantee.patients) : "–",
@@ -24,14 +24,15 @@ function guarantees({ classes, ignored, unit }, alarmed) {
     alarmed ? "In doubt: an alarm rings" : promise(guarantee, unit),
   ]);
   rows.push(...ignored.map((label) => [label, "–", "–", "–", "–", "Ignored: never in a set"]));
-  return table(["Diagnosis", "Patients", "Images", "Coverage asked", "At least (95% sure)", "Promise"], rows);
+  const counted = level === "case" ? "Cases" : "Images";
+  return table(["Diagnosis", "Patients", counted, "Coverage asked", "At least (95% sure)", "Promise"], rows);
 }
 
 function facts(calibration) {
   const { patients, confidence, duplicates, accuracy, expected_single: single } = calibration;
   return [
     moment(calibration.created_at),
-    `${count(calibration.images, "image")}${patients === null ? ", counted by image" : ` of ${count(patients, "patient")}`}`,
+    `${count(calibration.images, calibration.level)}${patients === null ? ", counted by image" : ` of ${count(patients, "patient")}`}`,
     duplicates && `${count(duplicates, "repeat")} counted once`,
     `${[...new Set(calibration.classes.map((each) => asked(each.guarantee.coverage)))].join(" and ")} coverage`,
     accuracy !== null && `${percent(accuracy)} accurate`,

@@ -114,7 +114,7 @@ export function monitoringView(model) {
         h(
           "p.soft",
           {},
-          `${count(seen.predictions, "image")} answered under calibration ${shortId(seen.calibration_id)}. A new calibration starts afresh.`,
+          `${count(seen.predictions, model.level)} answered under calibration ${shortId(seen.calibration_id)}. A new calibration starts afresh.`,
         ),
         h("div.stack", { role: "status" }, alarms(seen)),
         card(
