@@ -15,7 +15,7 @@ from coverset.calibration.case_scope import CASE_SAMPLE, CaseSample, fit_case_sc
 from coverset.cases.embedding import EmbeddedCase, embed_source, keep_features, load_case
 from coverset.conformal.arrays import Indices
 from coverset.errors import Fault, FaultyRows, UnreadableImage
-from coverset.images import LabelledImage, Limits, PreparedImage, in_groups
+from coverset.images import LabelledImage, Limits, PreparedImage
 from coverset.images.cases import LabelledCase, OpenCases
 from coverset.images.entries import faulty_rows
 from coverset.images.labelled import patient_numbers
@@ -162,10 +162,11 @@ def _changes(
 ) -> list[Floats]:
     """How each variation moves a few images, pooled. It is the same for all of them, as a patient's stain is."""
     alike = [PreparedImage(image.pixels, embedded.digest) for image in images]
-    views = (varied(view, image) for view in range(1, variations + 1) for image in alike)
-    rows = [row for each in infer(runner, views) for row in features(each.logits, each.embeddings)]
-    plain = pool(embedded.features[0][: len(images), :], draws)
-    return [pool(np.stack(group), draws) - plain for group in in_groups(rows, len(images))]
+    plain, changes = pool(embedded.features[0][: len(images), :], draws), []
+    for view in range(1, variations + 1):
+        outputs = infer(runner, alike, partial(varied, view))
+        changes.append(pool(np.vstack([features(each.logits, each.embeddings) for each in outputs]), draws) - plain)
+    return changes
 
 
 def _pooled(case: LabelledCase, embedded: EmbeddedCase, images: Sequence[PreparedImage], vector: Floats) -> PooledCase:
