@@ -66,6 +66,11 @@ class EmbeddedCase:
     def __len__(self) -> int:
         return len(self.arrays["number"])
 
+    @property
+    def distinct(self) -> int:
+        """Copies of an image are no further evidence."""
+        return len(np.unique(self.arrays["digest"].view("S32")))
+
     def digests(self, rows: slice = slice(None)) -> list[bytes]:
         return [row.tobytes() for row in self.arrays["digest"][rows]]
 

@@ -12,7 +12,7 @@ from jinja2 import ChoiceLoader, PackageLoader
 from PIL import Image, ImageDraw, ImageFont
 
 from coverset import __version__
-from coverset.cases.answering import Answered, SentCase
+from coverset.cases.sent_case import Answered, SentCase
 from coverset.conformal.arrays import Floats, Indices
 from coverset.errors import UnreadableImage
 from coverset.evaluation.page import templates

@@ -173,7 +173,7 @@ def _pooled(case: LabelledCase, embedded: EmbeddedCase, images: Sequence[Prepare
     return PooledCase(
         case,
         embedded.digest,
-        len(embedded),
+        embedded.distinct,
         vector,
         embedded.sample(),
         embedded.digests(slice(CASE_SAMPLE)),

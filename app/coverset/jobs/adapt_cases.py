@@ -36,10 +36,8 @@ def adapt_cases(attempt: Attempt, opening: Iterable[Base], exact: bool) -> Adapt
             pool_cases(base.engines, base.names, labelled, features, draws, attempt.limits, base.progress, variations)
         )
         bases.append(base)
-    taught, image_classes = (
-        [each.only(fitting) for each in candidates],
-        [each.engines.bundle.config.for_images.classes for each in bases],
-    )
+    taught = [each.only(fitting) for each in candidates]
+    image_classes = [each.engines.bundle.config.for_images.classes for each in bases]
     choices = [PooledCases(each.vectors, len(own)) for each, own in zip(taught, image_classes, strict=True)]
     choice, head, out_of_fold = fit_case_head(
         choices, draws, taught[0].labels, taught[0].patients, len(labelled.classes), base.keep_going

@@ -10,9 +10,11 @@ from tempfile import TemporaryFile
 from pydantic import BaseModel
 from sqlalchemy import Connection
 
-from coverset.cases.answering import SentCase, answer_case, count_case, what_to_keep
-from coverset.cases.embedding import embed_source, load_case
+from coverset.cases.counting import count_case, keep_decisions
+from coverset.cases.diagnosing import answer_case
+from coverset.cases.embedding import embed_source, keep_features, load_case
 from coverset.cases.files import case_files
+from coverset.cases.sent_case import SentCase
 from coverset.catalog.loaded_model import Predictor
 from coverset.catalog.recording import record_entry, record_row
 from coverset.errors import InvalidInput, TooLarge, UnreadableImage
@@ -34,6 +36,7 @@ def run_case(attempt: Attempt) -> LastStep:
     job, task = attempt.job, SlideTask(**attempt.job["options"])
     model = attempt.models.get(job["model"])
     predictor, head = model.predictor(task.asked, task.calibration_id, for_cases=True), model.bundle.case_head
+    keep = partial(keep_features, head.features) if head else partial(keep_decisions, predictor.rule)
     with ExitStack() as stack:
         sources, failures = _open(attempt, predictor, task.mpp, stack)
         parts, done, total = list[list[Path]](), 0, sum(source.count for source in sources if source)
@@ -43,7 +46,6 @@ def run_case(attempt: Attempt) -> LastStep:
                 continue
             # Another machine may resume the job with another engine.
             path = attempt.upload.folder / f"{predictor.rule.fitted.engine}-{number}.npz"
-            keep = what_to_keep(head, predictor.rule)
             report = partial(_report, attempt, done, total)
             try:
                 parts[-1] = embed_source(source, [predictor.runner], model.config.preprocessing, keep, path, report)
@@ -92,9 +94,8 @@ def _open(
     if not all(path.exists() for path in [*slides, *paths]):
         raise InvalidInput("A file has been moved or deleted since its job began. Submit the case again.")
     if not slides:
-        files = [*upload.files("images"), *files_at(paths, limits, upload.folder, stack)]
-        if upload.files("archive"):
-            files = image_files(stack.enter_context(open_files(upload.path("archive"), limits, upload.folder)))
+        paths = [upload.path("archive")] if upload.files("archive") else paths
+        files = upload.files("images") or files_at(paths, limits, upload.folder, stack)
         if not files:
             raise InvalidInput("The folder or archive holds no images. Check that it is the right one.")
         if mpp is None and not is_slide_file(files[0], limits):
