@@ -73,6 +73,15 @@ def test_small_and_foreign_bags_are_out_of_scope_and_a_change_rings_the_alarm():
     assert model.audit_alarm(new, (1 - truth).tolist()) < 30
 
 
+def test_rows_that_many_bags_share_do_not_make_new_ones_seem_strange():
+    random = np.random.default_rng(4)
+    known, new = ([random.permutation(rows)[:30] for _ in range(60)] for rows in random.normal(size=(2, 150, 64)))
+
+    decisions = fit_cases(known, np.arange(60) % 2).predict(new).decisions
+
+    assert decisions.count("out_of_scope") < 12
+
+
 @pytest.mark.parametrize("bad", [np.zeros((0, 16)), np.zeros(16), np.zeros((5, 3)), np.full((5, 16), np.nan)])
 def test_a_bad_bag_is_refused(bad):
     bags, labels = draw(np.random.default_rng(3), 8)

@@ -45,8 +45,13 @@ def fit_case_scope(
     embeddings = np.concatenate([each.embeddings for each in samples], axis=1)[:, order]
     appearances = np.concatenate([each.appearances for each in samples])[order]
 
+    # An image that several cases hold counts as its first case's, or it would be measured against itself.
+    seen: dict[int, int] = {}
+    firsts = np.array([seen.setdefault(hash(row.tobytes()), number) for number, row in enumerate(embeddings[0])])
+    is_first = firsts == np.arange(len(firsts))
+
     def fit(usable: Flags) -> tuple[Scope | None, Floats, Floats]:
-        own = labels[owners], patients[owners], classes, usable[owners]
+        own = labels[owners], patients[owners[firsts]], classes, usable[owners] & is_first
         scope, by_image = fit_scope(embeddings, appearances, resavings, *own)
         by_case = np.split(by_image[:, order.argsort()], np.cumsum(sizes)[:-1], axis=1)
         distances = np.stack([_farthest(each, draws) for each in by_case], axis=1)
