@@ -18,7 +18,7 @@ APART = 4 * np.eye(4)
 def answer(stored, data, probabilities, **options):
     rule = FittedCalibration(stored, data, "any", None).rule(PredictionOptions(**options))
     outputs = ImageOutputs(np.log([probabilities], dtype=np.float32), np.zeros((1, 4)), np.zeros((1, 4)), [b"digest"])
-    return next(rule.predictions("m", rule.decide(outputs), ["id"]))
+    return next(rule.predictions("m", rule.decide(outputs)))
 
 
 @pytest.mark.parametrize("score", SCORES)

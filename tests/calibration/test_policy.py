@@ -41,5 +41,5 @@ def test_an_alarm_leaves_the_set_and_voids_its_guarantee():
 
     for alarms in ((), (Alarm.of(None, NOW),)):
         rule = fitted.rule(PredictionOptions(), alarms)
-        [answer] = rule.predictions("m", rule.decide(outputs), ["id"])
+        [answer] = rule.predictions("m", rule.decide(outputs))
         assert (answer.prediction_set, answer.classes[1].guarantee.guaranteed) == (["tumour"], not alarms)

@@ -77,8 +77,8 @@ class LoadedModel:
             return id
         self.engines.fastest()  # If the weights don't load, raise that instead.
         raise NotCalibrated(
-            f"Model '{self.name}' has no active calibration. Post labelled images to /v1/models/{self.name}/"
-            "calibrations, or run `coverset calibrate`. If it has a stored one, activate that."
+            f"Model '{self.name}' has no calibration that is active. Post labelled images to "
+            f"/v1/models/{self.name}/calibrations, or run `coverset calibrate`. If it has a stored one, activate that."
         )
 
     def _fit(self, id: str) -> tuple[FittedCalibration, str] | NotCalibrated:
