@@ -43,9 +43,9 @@ def bare_rate(bundle: Bundle, tile: Pixels) -> float:
 
 
 def measure(bundle: Bundle) -> dict[str, object]:
-    inputs, batch_sizes = bundle.config.preprocessing, []
+    inputs = bundle.config.preprocessing
     tiles = [prepare_decoded(draw(seed, seed), inputs).pixels for seed in range(64)]
-    runner = BatchedEngine(CudaEngine(bundle), inputs, batch_sizes.append)
+    runner = BatchedEngine(CudaEngine(bundle), inputs)
     alone = np.concatenate([runner.run([tile])[0] for tile in tiles])
     gap = float(np.abs(alone - TorchEngine(bundle, "cpu").run(np.stack(tiles))[0]).max())
     with ThreadPoolExecutor(runner.groups_in_flight) as pool:

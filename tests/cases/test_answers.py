@@ -11,7 +11,7 @@ from PIL import Image
 from coverset.service.settings import Settings
 from coverset.store.parts import PART_ROWS
 from tests.slides.test_jobs import STALLING, tiles_run
-from tests.support.cases import TELLING, ask, cells, image_rows, in_folders, labelled, slide_of, submit
+from tests.support.cases import TELLING, adapt, ask, cells, image_rows, in_folders, labelled, slide_of, submit
 from tests.support.client import detail, wait_until, without_id
 from tests.support.data import changed, zipped
 from tests.support.servers import in_process, in_thread
@@ -161,8 +161,6 @@ def test_the_command_names_the_telling_files_and_agrees_with_the_api(lab, run, h
 
 @pytest.mark.slow
 def test_a_killed_job_resumes_where_it_stopped(home):
-    from tests.support.cases import adapt
-
     with in_thread(Settings()) as client:
         adapt(client)
         whole = ask(client, [long_slide()], "slides")["result"]
@@ -171,6 +169,6 @@ def test_a_killed_job_resumes_where_it_stopped(home):
         job = submit(client, [long_slide()], "slides").json()
         wait_until((home / "store" / "uploads" / job["id"] / f"onnx-int8-0-{PART_ROWS}.npz").exists)
 
-    with in_process(home) as client:
+    with in_thread(Settings()) as client:
         assert without_id(client.finished(job)["result"]) == without_id(whole)
-        assert tiles_run(client) < whole["images"] - PART_ROWS
+        assert 0 <= tiles_run(client, "cases") - (whole["images"] - 2 * PART_ROWS) < 100

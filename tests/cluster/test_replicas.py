@@ -10,6 +10,7 @@ import pytest
 from sqlalchemy import select
 
 from coverset.service.settings import Settings
+from coverset.store import retirements, streams
 from coverset.store.home import Store
 from coverset.store.parts import PART_ROWS
 from coverset.store.tables import metadata
@@ -107,6 +108,9 @@ def test_a_sqlite_store_moves_to_postgresql_whole(home, run, database_url):
             answer = client.predict(png(seed, kind=1), form={"patient": seed}).json()
             client.put(f"/v1/predictions/{answer['id']}/outcome", json={"label": "neutrophil", "audited": True})
         client.get(f"{client.model}/monitoring")
+        with client.service.store.database.write() as connection:
+            retirements.add(connection, "old", None)
+            streams.save(connection, answer["calibration"]["id"], "", 0.5)
         assert "in use" in run("move-store")[2]
     before = contents(home / "store", None)
     assert "move-store" in run("keys", "list")[2]

@@ -53,6 +53,6 @@ def test_only_batch_sizes_that_agree_are_used(rounding, size):
             return [(pixels.sum(axis=(1, 2, 3)) + rounding(len(pixels)))[:, None]] * 2
 
     engine = Engine()
-    BatchedEngine(engine, Preprocessing(4, 4), lambda size: None).run([np.zeros((4, 4, 3), np.uint8)])
+    BatchedEngine(engine, Preprocessing(4, 4)).run([np.zeros((4, 4, 3), np.uint8)])
 
     assert engine.last_size == size

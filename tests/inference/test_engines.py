@@ -192,6 +192,6 @@ def test_the_gpus_half_precision_network_is_close_to_fp32(tmp_path):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 def test_the_gpu_engine_is_close_to_fp32(tmp_path):
     bundle = make(tmp_path)
-    runner, images = BatchedEngine(CudaEngine(bundle), bundle.config.preprocessing, lambda size: None), cells(bundle)
+    runner, images = BatchedEngine(CudaEngine(bundle), bundle.config.preprocessing), cells(bundle)
 
     assert runner.run(images)[0] == pytest.approx(TorchEngine(bundle, "cpu").run(images)[0], abs=0.02)

@@ -27,7 +27,9 @@ def joined(outputs):
 
 def test_an_engine_that_batches_gives_the_same_bits_alone_in_a_batch_and_under_load(tiny_bundle):
     sizes, images = [], prepared(27)
-    runner = Runner(BatchedEngine(TorchEngine(Bundle.open(tiny_bundle), "cpu"), CONFIG.preprocessing, sizes.append))
+    runner = Runner(
+        BatchedEngine(TorchEngine(Bundle.open(tiny_bundle), "cpu"), CONFIG.preprocessing), on_batch=sizes.append
+    )
 
     alone = joined(runner.run([image]) for image in images)
     with ThreadPoolExecutor(12) as pool:

@@ -34,8 +34,8 @@ def kept(home):
     return [path for name in ("uploads", "slides") for path in (home / "store" / name).iterdir()]
 
 
-def tiles_run(client):
-    return client.service.metrics.registry.get_sample_value("coverset_batch_size_sum", {"model": "tiny"})
+def tiles_run(client, model="tiny"):
+    return client.service.metrics.registry.get_sample_value("coverset_batch_size_sum", {"model": model})
 
 
 @pytest.mark.slow

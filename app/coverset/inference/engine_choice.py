@@ -51,8 +51,8 @@ class Engines:
         key = name, network.to_bytes(), hashlib.sha256(self.bundle.weights).digest(), plan and plan.digest
         with _STARTING:
             if (batched := _LOADED.get(key)) is None:
-                batched = _LOADED[key] = BatchedEngine(load(), config.preprocessing, self._on_batch)
-        return Runner(batched, self.bundle.head)
+                batched = _LOADED[key] = BatchedEngine(load(), config.preprocessing)
+        return Runner(batched, self.bundle.head, self._on_batch)
 
     def _working(self, *, exact: bool = False) -> Iterator[str]:
         failure, found = None, False

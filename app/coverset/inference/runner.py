@@ -1,6 +1,7 @@
 """From prepared images to plain arrays, such that no image's output depends on what shares its batch."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,12 @@ from coverset.model.scope import appearance
 
 # How many images one thread takes through each stage together.
 GROUP_SIZE = 8
+
+OnBatch = Callable[[int], None]
+
+
+def _unheard(size: int) -> None:
+    pass
 
 
 class ImageOutputs(NamedTuple):
@@ -37,9 +44,8 @@ class ImageOutputs(NamedTuple):
 class BatchedEngine:
     """Gathers its callers' images into those batch sizes at which an engine gives the same bits."""
 
-    def __init__(self, engine: Engine, preprocessing: Preprocessing, on_batch: Callable[[int], None]) -> None:
+    def __init__(self, engine: Engine, preprocessing: Preprocessing) -> None:
         self.engine = engine
-        self._on_batch = on_batch
         shape = (max(engine.batch_sizes), preprocessing.height, preprocessing.width, 3)
         self._noise = np.random.default_rng(0).integers(0, 256, shape, dtype=np.uint8)
         self._sizes = _agreeing_sizes(engine, self._noise)
@@ -48,8 +54,12 @@ class BatchedEngine:
         # How many callers, each with a group of images, keep the engine busy.
         self.groups_in_flight = math.ceil(self._sizes[-1] / GROUP_SIZE) * (engine.streams + 1)
 
-    def run(self, images: Sequence[Pixels], *, bulk: bool = False) -> tuple[Floats, Floats]:
-        rows = (row for part in in_groups(images, self._sizes[-1]) for row in self._batcher(part, bulk=bulk))
+    def run(
+        self, images: Sequence[Pixels], *, bulk: bool = False, on_batch: OnBatch = _unheard
+    ) -> tuple[Floats, Floats]:
+        """Models share an engine, so `on_batch` hears only of the images that were given with it."""
+        parts = in_groups(((image, on_batch) for image in images), self._sizes[-1])
+        rows = (row for part in parts for row in self._batcher(part, bulk=bulk))
         logits, embeddings = map(np.stack, zip(*rows, strict=True))
         return logits, embeddings
 
@@ -62,7 +72,8 @@ class BatchedEngine:
                 return False
         return True
 
-    def _run_batch(self, images: list[Pixels]) -> Sequence[tuple[Floats, Floats]]:
+    def _run_batch(self, items: list[tuple[Pixels, OnBatch]]) -> Sequence[tuple[Floats, Floats]]:
+        images = [image for image, _ in items]
         size = next(size for size in self._sizes if size >= len(images))
         try:
             logits, embeddings = self.engine.run(np.stack(images + images[:1] * (size - len(images))))
@@ -70,20 +81,21 @@ class BatchedEngine:
             self._failed = True
             raise ModelFailure("The engine failed on a batch. Try again, and see the log if it goes on.") from error
         self._failed = False
-        self._on_batch(len(images))
+        for on_batch, count in Counter(on_batch for _, on_batch in items).items():
+            on_batch(count)
         return list(zip(logits, embeddings, strict=True))[: len(images)]
 
 
 class Runner:
     """An engine, and the bundle's own head if it has one."""
 
-    def __init__(self, batched: BatchedEngine, head: Head | None = None) -> None:
+    def __init__(self, batched: BatchedEngine, head: Head | None = None, on_batch: OnBatch = _unheard) -> None:
         self.batched = batched
-        self._head = head
+        self._head, self._on_batch = head, on_batch
 
     def run(self, images: Sequence[PreparedImage], *, bulk: bool = False) -> ImageOutputs:
         """Fails if any image does. Bulk work waits for single images."""
-        logits, embeddings = self.batched.run([image.pixels for image in images], bulk=bulk)
+        logits, embeddings = self.batched.run([image.pixels for image in images], bulk=bulk, on_batch=self._on_batch)
         if self._head:
             logits = self._head.logits(embeddings)
         if not np.isfinite(logits).all():
