@@ -39,6 +39,7 @@ def main() -> None:
         model = adapt(server.address, archive.read_bytes(), base=BASE, level="case")["model"]
         write_archive(archive, patches, ("any",), 20_000)
         inputs = [("slides", "slide", "slides", generated_slide(side, CACHE)) for side in SLIDES]
+        timed(server, f"{BASE}/slides", "slide", inputs[0][3])  # The first slide also pays for cold caches.
         for route, alone_field, field, path in [*inputs, ("predictions/batch", "archive", "archive", archive)]:
             alone, alone_memory, _ = timed(server, f"{BASE}/{route}", alone_field, path)
             (one_set, memory, images), counts = (timed(server, f"{each}/cases", field, path) for each in (model, BASE))

@@ -2,8 +2,10 @@
 
 import hashlib
 from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +16,15 @@ from coverset.errors import TooLarge, UnreadableImage
 from coverset.images.decoding import prepare
 from coverset.images.files import File
 from coverset.images.limits import Limits
-from coverset.images.parallel import parallel_map
+from coverset.images.parallel import in_groups, parallel_map
 from coverset.images.preprocessing import PreparedImage, Preprocessing
 from coverset.images.slides import pixels
 from coverset.images.slides.reader import Reader
 from coverset.images.slides.survey import Survey, read_tiles, survey_once
 
 Numbers = NDArray[np.intp]
+
+_READ_TOGETHER = 8
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,13 @@ def file_source(files: Sequence[File], preprocessing: Preprocessing, limits: Lim
         except (UnreadableImage, TooLarge) as error:
             return str(error)
 
-    return ImageSource(len(files), partial(parallel_map, read, workers=min(core_count(), 16)), files.__getitem__)
+    def read_all(numbers: Numbers) -> Generator[PreparedImage | str, None, None]:
+        # A few at a time, since handing a small image to a thread costs as much as decoding it.
+        groups = in_groups(numbers.tolist(), _READ_TOGETHER)
+        with closing(parallel_map(lambda group: [*map(read, group)], groups, min(core_count(), 16))) as results:
+            yield from chain.from_iterable(results)
+
+    return ImageSource(len(files), read_all, files.__getitem__)
 
 
 @dataclass(frozen=True)
