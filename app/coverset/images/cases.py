@@ -10,8 +10,7 @@ from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from coverset.errors import Fault, InvalidInput, TooLarge, UnreadableImage, WholeSlide
-from coverset.images.decoding import decode
+from coverset.errors import Fault, InvalidInput, TooLarge
 from coverset.images.entries import Listing, faulty_rows
 from coverset.images.files import File, path_parts
 from coverset.images.labelled import LabelledImage, LabelledSet, list_entries, match_labels
@@ -19,7 +18,7 @@ from coverset.images.limits import Limits
 from coverset.images.preprocessing import Preprocessing
 from coverset.images.slides.grid import require_scale
 from coverset.images.slides.listing import MPP_COLUMNS, SCANNER_SUFFIXES, list_labelled_slides, read_scale
-from coverset.images.slides.locating import unpacked
+from coverset.images.slides.locating import is_beyond_one_image, unpacked
 from coverset.images.slides.pixels import find_slide
 from coverset.images.slides.reader import open_reader
 from coverset.images.sources import ImageSource, SlideCutter, file_source
@@ -156,9 +155,5 @@ def open_cases(
 
 
 def is_slide_file(file: File, limits: Limits) -> bool:
-    if file.name.lower().endswith(_SLIDE_OR_IMAGE):
-        try:
-            decode(file.read_within(limits), limits=limits)
-        except (UnreadableImage, TooLarge) as error:
-            return isinstance(error, WholeSlide | TooLarge)
-    return file.name.lower().endswith(SCANNER_SUFFIXES)
+    name = file.name.lower()
+    return is_beyond_one_image(file, limits) if name.endswith(_SLIDE_OR_IMAGE) else name.endswith(SCANNER_SUFFIXES)

@@ -25,9 +25,13 @@ def is_slide(path: Path, limits: Limits) -> bool:
     vendor = OpenSlide.detect_format(path) if path.is_file() else None
     if vendor != "generic-tiff":
         return vendor is not None
+    return is_beyond_one_image(File(path.name, path.stat().st_size, path.read_bytes), limits)
+
+
+def is_beyond_one_image(file: File, limits: Limits) -> bool:
+    """Whether decoding refuses it as a whole slide, or for its size."""
     try:
-        limits.check("image_bytes", path.stat().st_size)
-        decode(path.read_bytes(), limits=limits)
+        decode(file.read_within(limits), limits=limits)
     except (UnreadableImage, TooLarge) as error:
         return isinstance(error, WholeSlide | TooLarge)
     return False
