@@ -134,7 +134,7 @@ def elsewhere(name: str, slides: Slides, splits: int) -> Iterator[Row]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
-    parser.add_argument("--splits", type=int, default=20)
+    parser.add_argument("--splits", type=int, default=60)
     options = parser.parse_args()
     cohorts = {name: Slides.read(options.data / "tcga" / f"{name}.npz") for name in ("lung", "breast")}
     torch.set_num_threads(1)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
+from scipy.linalg.lapack import dtrtri
 
 from coverset.conformal.arrays import Flags, Indices
 from coverset.conformal.outliers import stray_limit
@@ -44,11 +44,13 @@ def fit_scope(
     usable = np.ones(len(labels), bool) if usable is None else usable
 
     def fit_embeddings(rows: Indices) -> Landmarks:
-        return _landmarks(np.concatenate(embeddings[:, rows]), np.tile(labels[rows], len(embeddings)), classes, 0, 0)
+        return _landmarks(embeddings[:, rows].swapaxes(0, 1), labels[rows], classes, 0, 0)
 
     def fit_appearances(rows: Indices) -> Landmarks:
         harmless = resavings.T @ resavings / len(resavings)
-        return _landmarks(appearances[rows], labels[rows], classes, max(_APPEARANCES_KEPT // classes, 8), harmless)
+        # Bags of features all have one appearance.
+        examples = max(_APPEARANCES_KEPT // classes, 8) if appearances.any() else 0
+        return _landmarks(appearances[rows, None], labels[rows], classes, examples, harmless)
 
     def own(distances: Floats) -> Floats:
         return np.take_along_axis(distances[0], labels[:, None], axis=1)[:, 0]
@@ -72,7 +74,7 @@ def _out_of_fold(fit: Fit, views: Floats, labels: Indices, patients: Indices, cl
     for fold in np.unique(folds := patients % _FOLDS):
         landmarks, held = fit(_sample(np.flatnonzero(usable & (folds != fold)), labels)), np.flatnonzero(folds == fold)
         for rows in np.array_split(held, 1 + len(held) // _ROWS_AT_ONCE):
-            distances[:, rows] = [landmarks.distances(view[rows].astype(np.float32)) for view in views]
+            distances[:, rows] = [landmarks.nearest(view[rows] @ landmarks.whitening) for view in views]
     return distances
 
 
@@ -82,18 +84,18 @@ def _sample(rows: Indices, labels: Indices) -> Indices:
     return np.concatenate([rows[labels[rows] == label][: max(_MOST_FITTED // len(present), 8)] for label in present])
 
 
-def _landmarks(vectors: Floats, labels: Indices, classes: int, examples: int, harmless: Floats | float) -> Landmarks:
-    """Each class's mean, and up to `examples` of its vectors."""
-    points, present = np.zeros((classes, 1 + examples, vectors.shape[1])), np.unique(labels)
-    for label in present:
-        group = vectors[labels == label]
-        points[label] = group.mean(axis=0, dtype=np.float64)
+def _landmarks(views: Floats, labels: Indices, classes: int, examples: int, harmless: Floats | float) -> Landmarks:
+    """Each class's mean, and up to `examples` of its vectors. `views` is (rows, engines, width), in class order."""
+    width, (present, starts) = views.shape[2], np.unique(labels, return_index=True)
+    residuals, points = views.astype(np.float32, order="C").reshape(-1, width), np.zeros((classes, 1 + examples, width))
+    for label, group in zip(present, np.split(residuals, starts[1:] * views.shape[1]), strict=True):
+        points[label] = mean = group.mean(axis=0)
         points[label, 1 : 1 + len(group)] = group[:examples]
-    residuals: NDArray[np.float64] = vectors - points[labels, 0]
-    variances, axes = np.linalg.eigh(residuals.T @ residuals / len(vectors) + harmless)
+        group -= mean
+    covariance = (residuals.T @ residuals).astype(np.float64) / len(residuals) + harmless
     # With few images for the dimensions, the small variances are mostly luck.
-    floor = variances.mean() * _SHRINKAGE * vectors.shape[1] / len(vectors) + 1e-12
-    whitening = axes / np.sqrt(np.maximum(variances, 0) + floor)
+    floor = covariance.trace() * _SHRINKAGE / len(residuals) + 1e-12
+    whitening = dtrtri(np.linalg.cholesky(covariance + floor * np.eye(width)), lower=True)[0].T
     points = points @ whitening
     points[np.setdiff1d(np.arange(classes), present)] = np.inf
     return Landmarks(whitening.astype(np.float32), points.astype(np.float32))

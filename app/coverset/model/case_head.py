@@ -7,6 +7,7 @@ Stored heads depend on these formulas.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Protocol
 
 import numpy as np
@@ -38,6 +39,7 @@ def image_features(logits: Floats, embeddings: Floats, most: int) -> Floats:
     return np.hstack([parts.reshape(len(parts), -1), softmax(logits, axis=1) if logits.size else logits])
 
 
+@lru_cache(256)
 def highest_of(draws: int, images: int) -> Doubles:
     """The chance that each image, from the lowest to the highest, is the highest of those drawn."""
     draws, ranks = min(draws, images), np.arange(images, 0, -1)

@@ -51,8 +51,11 @@ class Landmarks:
 
     def distances(self, vectors: Floats) -> Floats:
         """From each vector to each class's nearest point. einsum multiplies, since BLAS would start threads."""
-        squares = cdist(np.einsum("ni,ij->nj", vectors, self.whitening), self._flat_points, "sqeuclidean")
-        lengths: Floats = np.sqrt(squares.reshape(len(vectors), len(self.points), -1).min(axis=2))
+        return self.nearest(np.einsum("ni,ij->nj", vectors, self.whitening))
+
+    def nearest(self, whitened: Floats) -> Floats:
+        squares = cdist(whitened, self._flat_points, "sqeuclidean")
+        lengths: Floats = np.sqrt(squares.reshape(len(whitened), len(self.points), -1).min(axis=2))
         return lengths
 
     @cached_property

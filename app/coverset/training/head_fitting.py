@@ -13,8 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import cho_factor, cho_solve
-from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax, softmax
+from scipy.special import softmax
 
 from coverset.conformal.arrays import Indices
 from coverset.model.head import Floats, Head
@@ -36,6 +35,7 @@ _EVIDENCE = 0.25
 _HALF_WEIGHT_PATIENTS = 10
 # Keeps the probabilities short of certainty when a few images happen to be told apart without fault.
 _SMOOTHING = 0.02
+_SCALES, _NEWTON_STEPS = (0.5, 30.0), 9
 _MOST_CHECKED = 600
 _ROWS_AT_ONCE = 512
 _PASSES, _MOST_TO_VARY = 2900, 10_000
@@ -109,8 +109,8 @@ def fit_blend(
             np.array([np.hstack([ridge.checked_outputs(pair)[group] for pair, group in checks]) for ridge in blocks])
             for blocks in ridges
         ]
-        trials = [np.array([[_best_scale(each, smoothed) for each in block] for block in blocks]) for blocks in outputs]
-        losses, scales = np.moveaxis(trials[choice := int(np.argmin([each[..., 0].min() for each in trials]))], 2, 0)
+        trials = [_best_scales(each, smoothed) for each in outputs]
+        losses, scales = trials[choice := int(np.argmin([each.min() for each, _ in trials]))]
         # Whatever does nearly as well gets a say, since the best one alone is largely luck.
         merits = -losses * _EVIDENCE * len(np.unique(patients[rows]))
         penalties, scales = np.exp(softmax(merits, axis=1) @ np.log(_PENALTIES)), softmax(merits) * scales
@@ -171,15 +171,15 @@ class _Ridge:
         mean, prior = squares[-1, :-1] / squares[-1, -1], products[-1] / squares[-1, -1]
         covariance = squares[:-1, :-1] / squares[-1, -1] - np.outer(mean, mean)
         cross = products[:-1] / squares[-1, -1] - np.outer(mean, prior)
-        variances, solved = np.maximum(covariance.diagonal(), 0) + 1e-3 * covariance.diagonal().mean() + 1e-6, []
+        variances, ridges = np.maximum(covariance.diagonal(), 0) + 1e-3 * covariance.diagonal().mean() + 1e-6, []
         for penalty in penalties:
             penalised = covariance.copy()
-            penalised[np.diag_indices(len(mean))] += penalty * variances
+            penalised.flat[:: len(mean) + 1] += penalty * variances
             factor = cho_factor(penalised.T, overwrite_a=True, check_finite=False)
-            weight = cho_solve(factor, cross.astype(np.float32), check_finite=False)
-            sharp, offset = _discriminant(weight, cross, prior)
-            solved.append((both := weight + sharp, prior + offset - (mean + self._shift) @ both))
-        return solved
+            ridges.append(cho_solve(factor, cross.astype(np.float32), check_finite=False))
+        sharp, offsets = _discriminant(np.stack(ridges), cross, prior)
+        weights = ridges + sharp
+        return [*zip(weights, prior + offsets - (mean + self._shift) @ weights, strict=True)]
 
     def _checked_outputs(self, groups: tuple[int, ...]) -> dict[int, Doubles]:
         """For each of these groups, the outputs on its checked rows at each penalty, of heads that saw none of them."""
@@ -187,23 +187,32 @@ class _Ridge:
         return {each: np.stack([self._samples[each] @ weight + bias for weight, bias in heads]) for each in groups}
 
 
-def _discriminant(ridge: Doubles, cross: Doubles, prior: Doubles) -> tuple[Doubles, Doubles]:
-    """The discriminant that goes with a ridge weight, at its size. Ridge alone finds all wrong classes equally far."""
+def _discriminant(ridges: Doubles, cross: Doubles, prior: Doubles) -> tuple[Doubles, Doubles]:
+    """The discriminant that goes with each ridge weight, at its size. Ridge finds all wrong classes equally far."""
     shares = np.maximum(prior, 1e-6)
-    weight = ridge / shares @ np.linalg.pinv(np.eye(len(prior)) - cross.T @ ridge / shares)
-    margins = (cross * weight).sum(axis=0)
-    size = (cross * ridge).sum() / max(margins.sum(), 1e-12)
-    return size * weight, -size * margins / shares / 2
+    weights = ridges / shares @ np.linalg.pinv(np.eye(len(prior)) - cross.T @ ridges / shares)
+    margins = (cross * weights).sum(axis=1)
+    sizes = (cross * ridges).sum(axis=(1, 2)) / np.maximum(margins.sum(axis=1), 1e-12)
+    return sizes[:, None, None] * weights, -sizes[:, None] * margins / shares / 2
 
 
-def _best_scale(outputs: Doubles, targets: Doubles) -> tuple[float, float]:
-    """The least log loss that a multiple of the outputs reaches as logits, and that multiple."""
-
-    def loss(scale: float) -> float:
-        return -float((targets * log_softmax(scale * outputs, axis=1)).sum())
-
-    best = minimize_scalar(loss, bounds=(0.5, 30), options={"xatol": 0.05})
-    return best.fun, best.x
+def _best_scales(outputs: Doubles, targets: Doubles) -> tuple[Doubles, Doubles]:
+    """For each (rows, classes) in `outputs`: the least log loss that a multiple reaches as logits, and the multiple."""
+    # Sums over a few classes are many times quicker along the first axis.
+    below, weights = np.moveaxis(outputs, -1, 0).copy(), targets.sum(axis=1)
+    below -= below.max(axis=0)
+    wanted = np.einsum("k...n,nk->...", below, targets)
+    low, high = (np.full(wanted.shape, bound) for bound in _SCALES)
+    scales = np.sqrt(low * high)
+    for _ in range(_NEWTON_STEPS):
+        total = (odds := np.exp(scales[..., None] * below)).sum(axis=0)
+        mean, square = (odds * below).sum(axis=0) / total, (odds * below**2).sum(axis=0) / total
+        slope, curvature = mean @ weights - wanted, (square - mean**2) @ weights + 1e-12
+        low, high = np.where(slope < 0, scales, low), np.where(slope < 0, high, scales)
+        # Newton's step overshoots where the loss is nearly straight.
+        stepped = scales - slope / curvature
+        scales = np.where((low <= stepped) & (stepped <= high), stepped, np.sqrt(low * high))
+    return np.log(np.exp(scales[..., None] * below).sum(axis=0)) @ weights - scales * wanted, scales
 
 
 def _flat(embeddings: Floats) -> Floats:
