@@ -22,8 +22,6 @@ def audit(event, arguments):
         if "127.0.0.1" not in arguments:
             print("OUTBOUND", event, arguments, flush=True)
 sys.addaudithook(audit)
-from coverset.cli import main
-main()
 """
 
 
@@ -90,7 +88,8 @@ def test_sigterm_finishes_the_work_in_flight(calibrated, home):
 @pytest.mark.sqlite
 def test_nothing_private_is_kept_logged_or_sent(home):
     secrets = ["Jane-Doe", "MRN-4711", "ACC-0815"]
-    with in_process(home, command=(sys.executable, "-c", AUDITED), COVERSET_LOG_LEVEL="debug") as client:
+    (home / "sitecustomize.py").write_text(AUDITED)
+    with in_process(home, PYTHONPATH=home, COVERSET_LOG_LEVEL="debug") as client:
         token = _admin_key()
         client.headers["Authorization"] = f"Bearer {token}"
         client.calibrate(
@@ -113,7 +112,8 @@ def test_nothing_private_is_kept_logged_or_sent(home):
         metrics, page = client.get("/metrics").text, client.get("/docs").text
         assets = re.findall(r'(?:src|href)="([^"]+)"', page)
         assert [client.get(asset).status_code for asset in assets if asset.startswith("/")] == [200] * 3
-        peers = {each.raddr.ip for each in psutil.Process(client.process.pid).net_connections() if each.raddr}
+        servers = [first := psutil.Process(client.process.pid), *first.children()]
+        peers = {each.raddr.ip for server in servers for each in server.net_connections() if each.raddr}
         wait_until(lambda: not list((home / "store" / "uploads").iterdir()))
 
     log = (home / "log").read_text()
@@ -144,7 +144,7 @@ def _admin_key():
 @pytest.mark.slow
 def test_a_disk_that_refuses_writes_is_an_error_until_it_takes_them(calibrated, home):
     unlimited = psutil.RLIM_INFINITY
-    with in_process(home) as client:
+    with in_process(home, COVERSET_PROCESSES=1) as client:
         server = psutil.Process(client.process.pid)
         server.rlimit(psutil.RLIMIT_FSIZE, (1000, unlimited))
         assert "nothing was recorded" in detail(client.predict(), 503)

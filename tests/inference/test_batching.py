@@ -40,13 +40,18 @@ def test_a_failure_reaches_its_caller_and_no_later_one():
 
 
 @pytest.mark.parametrize(
-    ("rounding", "size"),
-    [(lambda n: np.zeros(n), 1), (lambda n: np.full(n, n == 1), 2), (lambda n: np.arange(n), 1)],
-    ids=["exact", "differs alone", "differs by position"],
+    ("rounding", "allowed", "size"),
+    [
+        (np.zeros, 0, 1),
+        (lambda n: np.full(n, n == 1), 0, 2),
+        (lambda n: np.full(n, n == 1), 0.05, 1),
+        (np.arange, 0, 1),
+    ],
+    ids=["exact", "differs alone", "only by rounding", "differs by position"],
 )
-def test_only_batch_sizes_that_agree_are_used(rounding, size):
+def test_only_batch_sizes_that_agree_are_used(rounding, allowed, size):
     class Engine:
-        batch_sizes, streams = (1, 2, 4), 1
+        batch_sizes, streams, rounding = (1, 2, 4), 1, allowed
 
         def run(self, pixels):
             self.last_size = len(pixels)

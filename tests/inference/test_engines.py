@@ -1,3 +1,4 @@
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -5,14 +6,14 @@ import pytest
 import torch
 
 from coverset.errors import DamagedBundle
-from coverset.images import Preprocessing, draw, prepare_decoded
+from coverset.images import Preprocessing, draw, parallel_map, prepare_decoded
 from coverset.inference.cpu.graph import Graph
 from coverset.inference.cpu.onnx_engine import OnnxEngine, open_session
 from coverset.inference.cpu.planning import measure_ranges, token_schedules
 from coverset.inference.cpu.vit import read_vit
 from coverset.inference.cuda_engine import CudaEngine, half_network
 from coverset.inference.engine_choice import Engines
-from coverset.inference.engines import engine_loaders
+from coverset.inference.engines import engine_loaders, has_bf16
 from coverset.inference.runner import BatchedEngine
 from coverset.inference.torch_engine import TorchEngine
 from coverset.model.architecture import build_from
@@ -77,7 +78,7 @@ def test_the_onnx_graph_computes_what_timm_does(tmp_path, changes):
 def test_int8_stays_close_to_fp32_with_and_without_merging(tmp_path, architecture):
     bundle = make(tmp_path, architecture=architecture)
     vit, images = read_vit(bundle), cells(bundle)
-    ranges, schedules = measure_ranges(vit, images[:3]), list(token_schedules(vit))
+    ranges, schedules = measure_ranges(vit, images[:3]), token_schedules(*vit.patches_and_depth)
     exact = outputs(engine_loaders(bundle, None)["onnx-fp32"](), images)
 
     unmerged, merged = (
@@ -106,7 +107,7 @@ def test_foundation_models_run_without_torch(tmp_path, name):
     assert (logits.shape, embeddings.shape) == ((3, 0), (3, 5, 96))
     assert embeddings[:, 0] == pytest.approx(timms_embeddings(model, torch.from_numpy(images)).numpy(), abs=1e-4)
     assert exact == pytest.approx(outputs(loaders["torch-fp32"](), images), abs=1e-4)
-    for tokens in list(token_schedules(vit))[:2]:
+    for tokens in token_schedules(*vit.patches_and_depth)[:2]:
         fast = outputs(OnnxEngine(vit, Plan(ranges, tokens), 1), images)
         assert 0 < np.abs(fast - exact).mean() < 0.05 * exact.std()
 
@@ -115,7 +116,7 @@ def test_foundation_models_run_without_torch(tmp_path, name):
 def test_weights_too_large_for_an_onnx_file_give_the_same_bits(tmp_path, monkeypatch, int8):
     bundle, _ = foundation(tmp_path, "virchow2")
     vit, image = read_vit(bundle), cells(bundle, 1)
-    plan = Plan(measure_ranges(vit, image), list(token_schedules(vit))[1]) if int8 else None
+    plan = Plan(measure_ranges(vit, image), token_schedules(*vit.patches_and_depth)[1]) if int8 else None
     expected = OnnxEngine(vit, plan, 1).run(image)[1]
 
     monkeypatch.setattr("coverset.inference.cpu.builder._MOST_BYTES_INSIDE", 0)
@@ -134,7 +135,7 @@ def test_merging_copies_of_a_token_changes_nothing(tmp_path):
     bundle = make(tmp_path)
     vit, blank = read_vit(bundle), np.full((1, 64, 64, 3), 240, np.uint8)
     vit = replace(vit, positions=vit.positions * 0)
-    ranges, schedules = measure_ranges(vit, cells(bundle)), list(token_schedules(vit))
+    ranges, schedules = measure_ranges(vit, cells(bundle)), token_schedules(*vit.patches_and_depth)
 
     unmerged, merged = (
         outputs(OnnxEngine(vit, Plan(ranges, each), 1), blank) for each in (schedules[0], schedules[-1])
@@ -162,6 +163,27 @@ def test_other_networks_run_in_torch(tmp_path, changes):
 
     assert not [name for name in engines.names if "onnx" in name]
     assert engines.runner("torch-fp32").batched.run(cells(engines.bundle, 1))[0].shape == (1, 3)
+
+
+@pytest.mark.skipif(not has_bf16(), reason="this processor has no bf16")
+@pytest.mark.parametrize(
+    ("changes", "name"),
+    [
+        ({"model_args": SMALL | {"reg_tokens": 2, "init_values": 0.5}, "views": 2}, "openvino-bf16"),
+        ({"model_args": SMALL | {"global_pool": "avg"}}, "torch-bf16"),
+    ],
+)
+def test_bf16_stays_close_to_fp32(tmp_path, monkeypatch, changes, name):
+    monkeypatch.setattr("coverset.inference.cpu.builder._MOST_BYTES_INSIDE", 10_000)
+    bundle = make(tmp_path, **changes)
+    loaders, images = engine_loaders(bundle, None, bf16=True), cells(bundle)
+    exact, engine = outputs(loaders["torch-fp32"](), images), loaders[name]()
+    together = np.concatenate([*parallel_map(lambda image: outputs(engine, image[None]), images, 3)])
+
+    assert name not in engine_loaders(bundle, None)
+    assert np.array_equal(together, outputs(engine, images))
+    assert 0 < np.abs(together - exact).mean() < 0.02 * exact.std()
+    assert "openvino_telemetry" not in sys.modules
 
 
 def test_an_engine_that_fails_to_load_is_passed_over(tmp_path, monkeypatch):

@@ -43,7 +43,8 @@ def in_process(folder, model="tiny", command=(sys.executable, "-m", "coverset"),
     port = free_port()
     with (folder / "log").open("ab") as log, Client(f"http://127.0.0.1:{port}", model) as client:
         arguments = [*command, "serve", "--port", str(port)]
-        environment = os.environ | {name: str(value) for name, value in variables.items()}
+        # Two processes on any machine, which is enough to show what they share.
+        environment = os.environ | {"COVERSET_PROCESSES": "2"} | {name: str(value) for name, value in variables.items()}
         with subprocess.Popen(arguments, cwd=folder, env=environment, stdout=log, stderr=log) as process:
             client.process = process
             try:

@@ -1,7 +1,6 @@
 """Builds the application."""
 
 from collections.abc import AsyncIterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from functools import cache, partial
 from typing import Any
@@ -13,12 +12,15 @@ from coverset import __version__, console
 from coverset.api import problems
 from coverset.api.grouping import Grouped
 from coverset.api.observing import Observing
+from coverset.api.predictors import look_up
 from coverset.api.routes import calibrations, cases, health, jobs, models, predictions, record, results, slides
 from coverset.api.shedding import Shedding
 from coverset.cores import core_count
 from coverset.inference.loop import isolating_errors
 from coverset.inference.runner import GROUP_SIZE
 from coverset.service.wiring import Service
+
+_MOST_TOGETHER = 256
 
 
 def create_app(service: Service | None) -> FastAPI:
@@ -27,14 +29,13 @@ def create_app(service: Service | None) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
         assert service is not None
+        answer, record = service.predictions.answer, service.predictions.record
         yield {
             "service": service,
-            # Threads of its own, so that a flood of images leaves those of the other routes free.
-            "lookups": ThreadPoolExecutor(2, thread_name_prefix="lookup"),
-            # One more than the cores, so that none idles while a group waits for the disk.
-            "predict": Grouped(
-                partial(isolating_errors, service.predictions.predict), GROUP_SIZE, threads=core_count() + 1
-            ),
+            "look_up": Grouped(partial(look_up, service), _MOST_TOGETHER, threads=2),
+            "answer": Grouped(partial(isolating_errors, answer), GROUP_SIZE, core_count() + 1, service.team),
+            # One commit takes whatever has gathered, so a slow disk adds delay but doesn't cap the rate.
+            "record": Grouped(partial(isolating_errors, record), _MOST_TOGETHER, threads=1),
         }
 
     app = FastAPIOffline(

@@ -1,20 +1,18 @@
 """What routes ask for. All of it is settled before a request's body is read."""
 
-import asyncio
 from collections.abc import Iterator
 from typing import Annotated
 
-from fastapi import Depends, Path, Query, Request
+from fastapi import Depends, Path, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from coverset.api.loopback import require_local
-from coverset.catalog.loaded_model import LoadedModel, Predictor
-from coverset.schemas.options import PredictionOptions
+from coverset.catalog.loaded_model import LoadedModel
 from coverset.service.access import OWNER, Caller
 from coverset.service.wiring import Service
 from coverset.store.uploads import Upload
 
-_bearer = HTTPBearer(scheme_name="key", description="From `coverset keys create`.", auto_error=False)
+bearer = HTTPBearer(scheme_name="key", description="From `coverset keys create`.", auto_error=False)
 
 
 async def _service(request: Request) -> Service:
@@ -24,11 +22,14 @@ async def _service(request: Request) -> Service:
 
 TheService = Annotated[Service, Depends(_service)]
 ModelName = Annotated[str, Path(examples=["blood-cells"])]
-Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
+Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(bearer)]
 
 
 def identify(request: Request, credentials: Credentials) -> Caller:
-    caller: Caller | None = request.state.service.access.identify(credentials and credentials.credentials)
+    return admit(request, request.state.service.access.identify(credentials and credentials.credentials))
+
+
+def admit(request: Request, caller: Caller | None) -> Caller:
     if caller is None:
         require_local(request)
     return caller or OWNER
@@ -46,17 +47,6 @@ def _model(service: TheService, caller: AnyCaller, model: ModelName) -> LoadedMo
     return service.models.get(model)
 
 
-async def _predictor(
-    request: Request, credentials: Credentials, model: ModelName, options: Annotated[PredictionOptions, Query()]
-) -> tuple[Predictor, Caller]:
-    def look_up() -> tuple[Predictor, Caller]:
-        caller = identify(request, credentials)
-        return request.state.service.models.get(model).predictor(options), caller
-
-    # One step, since each nested dependency would cost the busiest route another change of thread.
-    return await asyncio.get_running_loop().run_in_executor(request.state.lookups, look_up)
-
-
 def _upload(service: TheService, caller: AnyCaller) -> Iterator[Upload]:
     with service.admission.uploads.take(), service.jobs.new_upload() as upload:
         yield upload
@@ -64,5 +54,4 @@ def _upload(service: TheService, caller: AnyCaller) -> Iterator[Upload]:
 
 Admin = Annotated[Caller, Depends(_admin)]
 TheModel = Annotated[LoadedModel, Depends(_model)]
-PredictorAndCaller = Annotated[tuple[Predictor, Caller], Depends(_predictor)]
 NewUpload = Annotated[Upload, Depends(_upload, scope="function")]

@@ -5,7 +5,7 @@ FastAPI's own forms are read whole before the key is checked, and hold up to a m
 
 import asyncio
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar, get_origin
 
@@ -69,7 +69,7 @@ class Form(Generic[Fields]):
         try:
             with PushMultipartParser(parameters.get("boundary", "")) as parser:
                 chunks = request.stream()
-                while chunk := await asyncio.wait_for(anext(chunks), pause):
+                while chunk := await _within(pause, anext(chunks)):
                     if reader.count(chunk) <= _SMALL_BYTES:
                         reader.feed(parser, chunk)
                     else:
@@ -86,6 +86,12 @@ class Form(Generic[Fields]):
         names = " or ".join(f"'{name}'" for name in self.one_of)
         both = {1: "", 2: " (not both)"}.get(len(self.one_of), " (only one of them)")
         return InvalidInput(f"Send multipart/form-data with {names}{both}, as in curl -F {self.one_of[0]}=@FILE.")
+
+
+async def _within(seconds: float, chunk: Awaitable[bytes]) -> bytes:
+    """asyncio.wait_for would make a task of each chunk."""
+    async with asyncio.timeout(seconds):
+        return await chunk
 
 
 def _without_null(field: dict[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from coverset.model.scope import Scope
 # The share of an exact adaptation's patients that calibrate. The others fit the head.
 EXACT_SHARE = 0.5
 
-_OPTIONAL_HEADERS = ("known_patients", "duplicates", "notes", "cross_fitted", "fewest_images")
+_OPTIONAL_HEADERS = ("known_patients", "duplicates", "notes", "cross_fitted", "fewest_images", "plan")
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,8 @@ class CalibrationData:
     `scope_digest` names the summary that the distances were measured from, if there was one. That is `scope`, or in
     format 1 the bundle's. `known_patients` is how many the ids showed, whatever the unit. `cross_fitted` says that
     these patients also fitted the model's head, and that each was scored by a head that had not seen them.
-    Where each row is a whole case, `fewest_images` is the least that a new one may have.
+    Where each row is a whole case, `fewest_images` is the least that a new one may have. `plan` is the digest of the
+    int8 engine's.
     """
 
     fingerprint: str
@@ -52,6 +53,7 @@ class CalibrationData:
     notes: Sequence[str] = ()
     cross_fitted: bool = False
     fewest_images: int | None = None
+    plan: str | None = None
     # Not stored, since they follow from the bundle.
     overlap_notes: Sequence[str] = ()
     # Not stored: the same upload has just made the model.
@@ -89,6 +91,7 @@ class CalibrationData:
             "notes": self.notes,
             "cross_fitted": self.cross_fitted,
             "fewest_images": self.fewest_images,
+            "plan": self.plan,
             "engines": list(self.outputs),
         }
         arrays: dict[str, Any] = {

@@ -1,8 +1,6 @@
 """One model's calibrations and alarms in the store."""
 
 import hashlib
-import math
-import time
 from typing import Any
 
 from sqlalchemy import Connection, RowMapping
@@ -20,7 +18,6 @@ class StoredCalibrations:
 
     def __init__(self, model: str, database: Database) -> None:
         self._model, self._database = model, database
-        self._alarms: dict[str, tuple[float, tuple[Alarm, ...]]] = {}
         self.bundled_id: str | None = None
 
     def add_bundled(self, content: bytes, summary: CalibrationSummary, data: CalibrationData) -> None:
@@ -77,13 +74,9 @@ class StoredCalibrations:
         with self._database.read() as connection:
             return [self._from_row(connection, row) for row in calibrations.newest_first(connection, self._model)]
 
-    def alarms(self, id: str, *, fresh: bool = False) -> tuple[Alarm, ...]:
-        """As the store had them within the last second."""
-        if fresh or time.monotonic() - self._alarms.get(id, (-math.inf,))[0] > 1:
-            with self._database.read() as connection:
-                rows = monitoring.ringing(connection, id)
-            self._alarms[id] = time.monotonic(), tuple(Alarm.of(**row) for row in rows)
-        return self._alarms[id][1]
+    def alarms(self, id: str) -> tuple[Alarm, ...]:
+        with self._database.read() as connection:
+            return tuple(Alarm.of(**row) for row in monitoring.ringing(connection, id))
 
     def _from_row(self, connection: Connection, row: RowMapping) -> StoredCalibration:
         activations = calibrations.activations_of(connection, row["id"])

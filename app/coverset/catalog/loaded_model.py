@@ -12,6 +12,7 @@ from coverset.calibration.data import CalibrationData
 from coverset.calibration.decisions import DecisionRule, FittedCalibration
 from coverset.catalog.calibrations import StoredCalibrations
 from coverset.errors import InvalidInput, NotCalibrated
+from coverset.inference.controls import Controls
 from coverset.inference.engine_choice import Engines
 from coverset.inference.runner import Runner
 from coverset.model.backbones import require_classes
@@ -85,7 +86,7 @@ class LoadedModel:
         """A lasting refusal is returned rather than raised, so that it is cached too."""
         stored, data = self.calibrations.with_data(id)
         try:
-            controls = {name: outputs.controls for name, outputs in data.outputs.items()}
+            controls = Controls({name: outputs.controls for name, outputs in data.outputs.items()}, data.plan)
             engine, recorded = self.engines.match(data.fingerprint, data.controls, controls)
         except NotCalibrated as error:
             return error

@@ -18,10 +18,8 @@ def serve(
 ) -> None:
     """Serve every model over HTTP."""
     from coverset.api import server
-    from coverset.service.wiring import open_service
 
-    with open_service() as service:
-        server.serve(service, host, port)
+    server.serve(host, port)
 
 
 def backup(folder: Annotated[Path, typer.Argument(file_okay=False, help="A new or empty folder.")]) -> None:

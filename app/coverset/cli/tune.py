@@ -21,7 +21,7 @@ def tune(
         float, typer.Option(min=0.05, max=0.5, help="Of the patients, to check on. Give the one that training had.")
     ] = Recipe.validation_share,
 ) -> None:
-    """Give a model the int8 engine. `train` does this by itself."""
+    """Give a model a faster engine. `train` does this by itself."""
     from coverset.catalog.folders import bundle_path
     from coverset.service.settings import Settings
     from coverset.training.tuning import tune_on
@@ -34,7 +34,7 @@ def tune(
     if trials:
         rows = (
             (
-                trial.tokens[-1],
+                trial.engine,
                 f"{100 * trial.accuracy_lost:.2f}",
                 f"{100 * trial.at_risk:.2f}",
                 f"{trial.set_growth:+.1%}",
@@ -42,5 +42,5 @@ def tune(
             )
             for trial in trials
         )
-        print_table(["tokens left in int8", "accuracy points lost", "at risk", "set size", "passed"], rows)
+        print_table(["engine", "accuracy points lost", "at risk", "set size", "passed"], rows)
     say(f"Model '{model}' is tuned. Calibrate it on other images for that to take full effect.")

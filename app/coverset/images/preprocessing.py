@@ -50,5 +50,6 @@ def prepare_decoded(image: Image.Image, preprocessing: Preprocessing) -> Prepare
 def pixel_digest(image: Image.Image) -> bytes:
     digest = hashlib.sha256(b"%dx%d:" % image.size)
     for top in range(0, image.height, _BAND_ROWS):  # Copying a large image whole would more than double its memory.
-        digest.update(image.crop((0, top, image.width, min(top + _BAND_ROWS, image.height))).tobytes())
+        band = (0, top, image.width, min(top + _BAND_ROWS, image.height))
+        digest.update((image if image.height <= _BAND_ROWS else image.crop(band)).tobytes())
     return digest.digest()

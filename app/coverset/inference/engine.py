@@ -15,9 +15,12 @@ class Engine(Protocol):
     It returns their logits, and embeddings of shape (n, parts, width). The first part is what the network's own head
     read. For a vision transformer the others describe the normalised patch tokens going into each of `tapped_blocks`:
     first their means, then their standard deviations.
+
+    `rounding` is how far an image's outputs may move with its batch, as a share of their spread.
     """
 
     streams: int
+    rounding: float
 
     @property
     def batch_sizes(self) -> Sequence[int]: ...

@@ -7,20 +7,28 @@ from pathlib import Path
 from coverset.inference.cpu.layouts import is_plain_vit
 from coverset.inference.cpu.vit import read_vit
 from coverset.inference.engine import Engine
+from coverset.inference.gpu import gpu_device, has_cuda
 from coverset.model.bundle import Bundle
 from coverset.model.plan import Plan
 
 Loaders = dict[str, Callable[[], Engine]]
 
 
-def engine_loaders(bundle: Bundle, plan: Plan | None) -> Loaders:
-    """Fastest first."""
+def engine_loaders(bundle: Bundle, plan: Plan | None, *, bf16: bool = False) -> Loaders:
+    """Fastest first. `bf16` says that the bundle's tuning allows it."""
     loaders: Loaders = {}
     if has_cuda():
-        loaders |= {"cuda-fp16": partial(_cuda, bundle), "cuda-fp32": partial(_torch, bundle, "cuda")}
-    if is_plain_vit(bundle.config):
-        if plan:
-            loaders["onnx-int8"] = partial(_onnx, bundle, plan)
+        loaders |= {"cuda-fp16": partial(_cuda, bundle), "cuda-fp32": partial(_torch, bundle, gpu_device())}
+    is_plain = is_plain_vit(bundle.config)
+    if is_plain and plan:
+        loaders["onnx-int8"] = partial(_onnx, bundle, plan)
+    if bf16 and has_bf16():
+        loaders |= (
+            {"openvino-bf16": partial(_openvino, bundle)}
+            if is_plain
+            else {"torch-bf16": partial(_torch, bundle, "cpu", bf16=True)}
+        )
+    if is_plain:
         loaders["onnx-fp32"] = partial(_onnx, bundle, None)
     return loaders | {"torch-fp32": partial(_torch, bundle, "cpu")}
 
@@ -31,13 +39,10 @@ def is_exact(engine: str) -> bool:
 
 
 @cache
-def has_cuda() -> bool:
-    # The driver's device on Linux, and under WSL.
-    if not any(Path(device).exists() for device in ("/dev/nvidiactl", "/dev/dxg")):
-        return False
-    import torch
-
-    return torch.cuda.is_available()
+def has_bf16() -> bool:
+    """Emulated, bf16 is many times slower than fp32."""
+    flags = Path("/proc/cpuinfo")
+    return flags.exists() and "avx512_bf16" in flags.read_text()
 
 
 def _onnx(bundle: Bundle, plan: Plan | None) -> Engine:
@@ -46,13 +51,20 @@ def _onnx(bundle: Bundle, plan: Plan | None) -> Engine:
     return OnnxEngine(read_vit(bundle), plan, bundle.config.views)
 
 
-def _torch(bundle: Bundle, device: str) -> Engine:
+def _openvino(bundle: Bundle) -> Engine:
+    from coverset.inference.cpu.onnx_engine import OnnxEngine
+    from coverset.inference.cpu.openvino_runtime import run_in_bf16
+
+    return OnnxEngine(read_vit(bundle), None, bundle.config.views, run_in_bf16)
+
+
+def _torch(bundle: Bundle, device: str, *, bf16: bool = False) -> Engine:
     from coverset.inference.torch_engine import TorchEngine
 
-    return TorchEngine(bundle, device)
+    return TorchEngine(bundle, device, bf16=bf16)
 
 
 def _cuda(bundle: Bundle) -> Engine:
     from coverset.inference.cuda_engine import CudaEngine
 
-    return CudaEngine(bundle)
+    return CudaEngine(bundle, gpu_device())

@@ -1,4 +1,4 @@
-"""From prepared images to plain arrays, such that no image's output depends on what shares its batch."""
+"""From prepared images to plain arrays, such that what shares an image's batch changes at most its rounding."""
 
 import math
 from collections import Counter
@@ -42,7 +42,7 @@ class ImageOutputs(NamedTuple):
 
 
 class BatchedEngine:
-    """Gathers its callers' images into those batch sizes at which an engine gives the same bits."""
+    """Gathers its callers' images into those batch sizes at which an engine gives the same outputs."""
 
     def __init__(self, engine: Engine, preprocessing: Preprocessing) -> None:
         self.engine = engine
@@ -105,7 +105,7 @@ class Runner:
 
 
 def _agreeing_sizes(engine: Engine, noise: Pixels) -> list[int]:
-    """Keep the batch sizes that give the same bits as the largest, wherever an image stands in the batch.
+    """Keep the batch sizes that give the same outputs as the largest, wherever an image stands in the batch.
 
     Libraries choose kernels by shape, and kernels round differently.
     """
@@ -117,7 +117,8 @@ def _agreeing_sizes(engine: Engine, noise: Pixels) -> list[int]:
     while len(sizes) > 1:
         images = noise[: sizes[-1]]
         expected = outputs(images)[::-1]
-        agreeing = [n for n in sizes if np.array_equal(outputs(images[::-1][:n].copy()), expected[:n])]
+        allowed = engine.rounding * expected.std()
+        agreeing = [n for n in sizes if np.abs(outputs(images[::-1][:n].copy()) - expected[:n]).max() <= allowed]
         if sizes[-1] in agreeing:
             return agreeing
         sizes.pop()

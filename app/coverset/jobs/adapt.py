@@ -20,7 +20,7 @@ from coverset.model.bundle_folder import write_bundle
 from coverset.model.training_hashes import TrainingHashes
 from coverset.schemas.models import Adaptation
 from coverset.schemas.options import AdaptOptions, resolve_unit
-from coverset.training.tuner import with_int8
+from coverset.training.tuner import for_new_head
 
 _EMBEDDING_SHARE = 0.9
 
@@ -63,7 +63,7 @@ def _open_bases(attempt: Attempt, options: AdaptOptions, files: ExitStack) -> It
             *upload.labelled(), attempt.limits, upload.folder, partial(progress, number, 0, 1)
         )
         check_labelled(labelled := files.enter_context(opening), options, None, options.level)
-        engines = Engines(base.bundle, tuning=with_int8(base.bundle))
+        engines = Engines(base.bundle, tuning=for_new_head(base.bundle))
         yield Base(engines, engines.for_calibration, config, labelled, partial(progress, number))
 
 

@@ -39,8 +39,9 @@ def adapt_cases(attempt: Attempt, opening: Iterable[Base], exact: bool) -> Adapt
     taught = [each.only(fitting) for each in candidates]
     image_classes = [each.engines.bundle.config.for_images.classes for each in bases]
     choices = [PooledCases(each.vectors, len(own)) for each, own in zip(taught, image_classes, strict=True)]
+    engines = max(len(each.names) for each in bases)
     choice, head, out_of_fold = fit_case_head(
-        choices, draws, taught[0].labels, taught[0].patients, len(labelled.classes), base.keep_going
+        choices, draws, taught[0].labels, taught[0].patients, len(labelled.classes), base.keep_going, engines
     )
 
     base, own, pooled = bases[choice], taught[choice].cases, candidates[choice].only(calibrating)

@@ -28,9 +28,8 @@ def adapt_images(attempt: Attempt, opening: Iterable[Base], exact: bool, files: 
     require_learnable(candidates[0].labels, candidates[0].patients, exact)
     fitting, calibrating = sides(candidates[0].labels, candidates[0].patients, exact)
     taught, classes = [each.only(fitting) for each in candidates], bases[0].labelled.classes
-    fitted = fit_head(
-        [each.embeddings for each in taught], taught[0].labels, taught[0].patients, len(classes), bases[-1].keep_going
-    )
+    choices, engines = [each.embeddings for each in taught], max(len(each.names) for each in bases)
+    fitted = fit_head(choices, taught[0].labels, taught[0].patients, len(classes), bases[-1].keep_going, engines)
 
     base, own, embedded = bases[fitted.choice], taught[fitted.choice], candidates[fitted.choice].only(calibrating)
     logits = _logits(fitted.head, embedded, len(base.names)) if exact else fitted.logits.swapaxes(0, 1)

@@ -75,5 +75,6 @@ def calibration_data(
         duplicates=embedded.duplicates,
         notes=notes,
         fewest_images=fewest_images(embedded.sizes) if isinstance(embedded, PooledUpload) else None,
+        plan=engines.plan,
         overlap_notes=overlap_notes(engines.bundle.path, labelled.has_patients),
     )

@@ -26,6 +26,15 @@ class Loading(Generic[Loaded]):
         self._failure: tuple[float, str] | None = None
         self.loaded: Loaded | None = None
 
+    def forget(self) -> None:
+        """Whoever still holds it keeps it."""
+        with self._lock:
+            self.loaded = None
+
+    @property
+    def has_failed(self) -> bool:
+        return self._failure is not None
+
     def get(self) -> Loaded:
         with self._lock:
             if self.loaded is not None:
@@ -41,4 +50,5 @@ class Loading(Generic[Loaded]):
                 reported = error if isinstance(error, DamagedBundle) else damaged(self._model, error)
                 self._failure = time.monotonic(), str(reported)
                 raise reported from error.__cause__
+            self._failure = None
             return self.loaded

@@ -7,7 +7,7 @@ import timm
 import torch
 from torch import Tensor, nn
 
-from coverset.model.architecture import build_from
+from coverset.model.architecture import build_from, heads
 from coverset.model.bundle import VIEWS, Bundle, ModelConfig, damaged
 from coverset.model.head import tapped_blocks
 
@@ -24,6 +24,16 @@ class Network(nn.Module):
         self.views, self._classes = config.views, len(config.network_classes)
         self.register_buffer("mean", 255 * torch.tensor(config.mean).view(1, 3, 1, 1), persistent=False)
         self.register_buffer("std", 255 * torch.tensor(config.std).view(1, 3, 1, 1), persistent=False)
+
+    def narrow_to(self, dtype: torch.dtype) -> "Network":
+        """Compute in a 16-bit type, but for the normalising and the classifier, where it would make logits tie."""
+        classifiers = heads(self.model) if self._classes else []
+        kept = [{name: tensor.clone() for name, tensor in each.state_dict().items()} for each in classifiers]
+        self.model.to(dtype)
+        for classifier, weights in zip(classifiers, kept, strict=True):
+            classifier.float().load_state_dict(weights)
+            classifier.register_forward_pre_hook(lambda _, inputs: inputs[0].float())
+        return self
 
     def normalise(self, images: Tensor) -> Tensor:
         """Scale (n, 3, height, width) values from 0 to 255 as the model expects."""

@@ -26,8 +26,11 @@ def save_bundle(
     refuse_taken(path)
     if not all(tensor.isfinite().all() for tensor in state_dict.values() if tensor.is_floating_point()):
         raise ModelFailure("Some weights are not numbers, so training diverged. Train with a lower learning rate.")
-    weights = safetensors.torch.save({name: _stored(tensor, half) for name, tensor in state_dict.items()})
-    write_bundle(path, {WEIGHTS_FILE: weights, CONFIG_FILE: config.to_bytes()}, hashes, card)
+    write_bundle(path, {WEIGHTS_FILE: encode_weights(state_dict, half), CONFIG_FILE: config.to_bytes()}, hashes, card)
+
+
+def encode_weights(state_dict: Mapping[str, Tensor], half: bool) -> bytes:
+    return safetensors.torch.save({name: _stored(tensor, half) for name, tensor in state_dict.items()})
 
 
 def _stored(tensor: Tensor, half: bool) -> Tensor:

@@ -1,4 +1,4 @@
-"""What a bundle carries that was measured on sample images: the int8 engine's plan."""
+"""What a bundle carries that was measured on sample images: which engines are accurate enough."""
 
 import io
 from dataclasses import dataclass
@@ -16,15 +16,17 @@ from coverset.model.training_hashes import TrainingHashes
 class Tuning:
     """`hashes` holds the sample images, which calibration refuses just as it does training images.
 
+    `bf16` allows those engines, for a network without a `plan` for int8.
     Only format 1 wrote a `scope`. It is kept for the calibrations that were measured against it.
     """
 
     plan: Plan | None = None
     scope: Scope | None = None
     hashes: TrainingHashes | None = None
+    bf16: bool = False
 
     def to_bytes(self, bundle: Bundle) -> bytes:
-        arrays: dict[str, Any] = {"fingerprint": bundle.network_fingerprint}
+        arrays: dict[str, Any] = {"fingerprint": bundle.network_fingerprint, "bf16": self.bf16}
         if self.plan:
             arrays["tokens"] = self.plan.tokens
             arrays |= {f"range.{name}": np.stack([each.mean, each.reach]) for name, each in self.plan.ranges.items()}
@@ -60,4 +62,5 @@ class Tuning:
             Plan(ranges, tuple(arrays["tokens"].tolist())) if ranges else None,
             Scope.from_arrays(arrays),
             hashes,
+            bool(arrays.get("bf16")),
         )

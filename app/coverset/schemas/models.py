@@ -20,6 +20,7 @@ class Model(BaseModel):
     tile_microns: float | None = Field(None, description="A tile's side in µm. Without it, slides are refused.")
     fingerprint: str | None = None
     engine: str | None = None
+    engine_note: str | None = Field(None, description="Why a faster engine or the GPU is not in use, and what to do.")
     checks_scope: bool = Field(
         False, description="Whether its active calibration can flag images that are unlike its own."
     )

@@ -2,42 +2,45 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from coverset.errors import Overloaded, StoreUnavailable
-from coverset.service.metrics import Metrics
 from coverset.service.settings import Settings
+from coverset.service.team import Count, Team
 from coverset.store import jobs
 from coverset.store.home import Store
 
 
 class Places:
-    """A bounded count of requests in progress."""
+    """A bounded count of requests in progress, in all the processes."""
 
-    def __init__(self, limit: int, setting: str) -> None:
-        self._limit = limit
-        self._setting = setting
+    def __init__(self, team: Team, kind: Count, limit: int) -> None:
+        self._team, self._kind, self._limit = team, kind, limit
         self._lock = threading.Lock()
-        self.taken = 0
+
+    @property
+    def taken(self) -> int:
+        return self._team.total(self._kind)
 
     @property
     def are_taken(self) -> bool:
         return self.taken >= self._limit
 
     def refusal(self) -> Overloaded:
-        return _busy(self._limit, self._setting)
+        return _busy(self._limit, f"COVERSET_MAX_QUEUED_{self._kind.upper()}")
 
     @contextmanager
     def take(self) -> Iterator[None]:
+        # Counting first keeps two processes from both taking the last place.
         with self._lock:
-            if self.are_taken:
-                raise self.refusal()
-            self.taken += 1
+            self._team.add(self._kind, 1)
         try:
+            if self.taken > self._limit:
+                raise self.refusal()
             yield
         finally:
             with self._lock:
-                self.taken -= 1
+                self._team.add(self._kind, -1)
 
 
 def _busy(limit: int, setting: str) -> Overloaded:
@@ -45,13 +48,10 @@ def _busy(limit: int, setting: str) -> Overloaded:
 
 
 class Admission:
-    def __init__(self, store: Store, settings: Settings, metrics: Metrics) -> None:
+    def __init__(self, store: Store, settings: Settings, team: Team) -> None:
         self._store, self._settings = store, settings
-        self.images = Places(settings.max_queued_images, "COVERSET_MAX_QUEUED_IMAGES")
-        self.uploads = Places(settings.max_queued_uploads, "COVERSET_MAX_QUEUED_UPLOADS")
-        metrics.queued.labels("images").set_function(lambda: self.images.taken)
-        metrics.queued.labels("uploads").set_function(lambda: self.uploads.taken)
-        metrics.queued.labels("jobs").set_function(self._jobs_or_nan)
+        self.images = Places(team, "images", settings.max_queued_images)
+        self.uploads = Places(team, "uploads", settings.max_queued_uploads)
 
     def require_disk(self, incoming: int) -> None:
         if self._store.free_bytes() - incoming < (reserve := self._settings.min_free_disk):
@@ -68,8 +68,8 @@ class Admission:
         with self._store.database.read() as connection:
             return len(jobs.unfinished(connection))
 
-    def _jobs_or_nan(self) -> float:
-        try:
-            return self.count_jobs()
-        except StoreUnavailable:
-            return float("nan")
+    def queued(self) -> dict[str, float]:
+        counts = {"images": self.images.taken, "uploads": self.uploads.taken, "jobs": float("nan")}
+        with suppress(StoreUnavailable):
+            counts["jobs"] = self.count_jobs()
+        return counts

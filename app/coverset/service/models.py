@@ -20,7 +20,7 @@ class Models:
     def __init__(self, catalog: Catalog, database: Database) -> None:
         self._database = database
         self.names, self.get = catalog.names, catalog.get
-        self._warm = threading.Event()
+        self.warm = threading.Event()
 
     def describe(self, name: str) -> Model:
         try:
@@ -38,6 +38,7 @@ class Models:
             try:
                 model.calibrations.require_in_use()
                 active, described.engine = model.fitted()
+                described.engine_note = model.engines.note_on(described.engine)
                 described.calibration = model.calibrations.get(active.id)
                 if alarms := model.calibrations.alarms(active.id):
                     described.alarms = list(alarms)
@@ -64,18 +65,19 @@ class Models:
         return self.describe(name)
 
     def warm_up(self) -> None:
-        for name in [] if self._warm.is_set() else self.names():
+        for name in [] if self.warm.is_set() else self.names():
             try:
                 model = self.describe(name)
             except Exception as error:
                 log.error("model not loaded", model=name, problem=problem_from(error).detail)
             else:
-                write = log.info if model.status == "ready" else log.warning
-                write("model loaded", model=name, status=model.status, engine=model.engine, problem=model.problem)
-        self._warm.set()
+                problem = model.problem or model.engine_note
+                write = log.warning if problem else log.info
+                write("model loaded", model=name, status=model.status, engine=model.engine, problem=problem)
+        self.warm.set()
 
     def readiness(self) -> Readiness:
-        if not self._warm.is_set():
+        if not self.warm.is_set():
             raise Unavailable("The models are still loading. Try again shortly.")
         models = self.describe_all()
         sound = [model.name for model in models if model.status != "damaged"]

@@ -68,7 +68,7 @@ class Monitor:
         if rang and all(alarm.label for alarm in model.calibrations.alarms(calibration.id)):
             with self._database.write() as connection:
                 monitoring.ring(connection, calibration.id, "")
-        return model.calibrations.alarms(calibration.id, fresh=True)
+        return model.calibrations.alarms(calibration.id)
 
     def _image_test(self, calibration: FittedCalibration) -> TracedTest[ImageDriftTest]:
         series = calibration.series
@@ -99,7 +99,6 @@ class Monitor:
                 if rang or outcome is not found.outcomes[-1]:
                     with self._database.write() as connection:
                         (monitoring.ring if rang else monitoring.withdraw)(connection, id, label)
-                model.calibrations.alarms(id, fresh=True)
 
     def describe(self, model: LoadedModel) -> Monitoring:
         calibration, _ = model.fitted()

@@ -38,7 +38,7 @@ class PredictionRequest(NamedTuple):
 
 
 @dataclass
-class _Answer:
+class Unrecorded:
     """It may not be given until it is recorded, which can still put it out of scope."""
 
     prediction: Prediction
@@ -55,12 +55,16 @@ class Predictions:
         # Full-size pixels exist only while decoding, so this bounds the memory of all batches together.
         self._bulk_decoders = threading.Semaphore(DECODERS)
 
-    def predict(self, images: list[tuple[PredictionRequest, File]]) -> list[Prediction]:
-        """Answer separate requests that happen to be waiting together. If any fails, none is recorded."""
-        answers: list[_Answer] = []
+    def answer(self, images: list[tuple[PredictionRequest, File]]) -> list[Unrecorded]:
+        """For separate requests that happen to be waiting together."""
+        answers: list[Unrecorded] = []
         for predictor, run in groupby(images, lambda image: image[0].predictor):
             requests, files = zip(*run, strict=True)
             answers += self._decide(requests, predictor.runner.run(self._decode(predictor, files)))
+        return answers
+
+    def record(self, answers: list[Unrecorded]) -> list[Prediction]:
+        """All of them or none."""
         self._record([[answer] for answer in answers], [answer.observation for answer in answers])
         return [answer.prediction for answer in answers]
 
@@ -71,18 +75,18 @@ class Predictions:
             with self._bulk_decoders:
                 return self._decode(request.predictor, group)
 
-        def answer(outputs: ImageOutputs | Exception) -> Sequence[_Answer | Problem]:
+        def answer(outputs: ImageOutputs | Exception) -> Sequence[Unrecorded | Problem]:
             if isinstance(outputs, InvalidInput | TooLarge | ModelFailure):
                 return [problem_from(outputs)]
             if isinstance(outputs, Exception):
                 raise outputs
             return self._decide([request] * len(outputs.digests), outputs)
 
-        drawn: list[_Answer] = []
+        drawn: list[Unrecorded] = []
         with closing(infer_each(request.predictor.runner, files, decode)) as results:
             pairs = zip(files, chain.from_iterable(map(answer, results)), strict=True)
             for group in in_groups(pairs, _RECORDED_TOGETHER):
-                answers = [result for _, result in group if isinstance(result, _Answer)]
+                answers = [result for _, result in group if isinstance(result, Unrecorded)]
                 # The alarm counts one image of the patient. The first may be the tissue's corner, so a hash picks it.
                 drawn = sorted([*drawn, *answers], key=lambda each: each.entry["image_hash"])[:1]
                 if answers:
@@ -118,7 +122,7 @@ class Predictions:
     def _decode(self, predictor: Predictor, files: Sequence[File]) -> list[PreparedImage]:
         return [prepare(file.read_within(self._limits), predictor.config.preprocessing, self._limits) for file in files]
 
-    def _decide(self, requests: Sequence[PredictionRequest], outputs: ImageOutputs) -> list[_Answer]:
+    def _decide(self, requests: Sequence[PredictionRequest], outputs: ImageOutputs) -> list[Unrecorded]:
         """The requests share one predictor."""
         model, _, _, rule = requests[0].predictor
         decisions, answers = rule.decide(outputs), []
@@ -127,10 +131,10 @@ class Predictions:
             entry = record_entry(outputs.digests[row], key_id=requests[row].key_id, **whose)
             likeliest, strangeness = int(outputs.logits[row].argmax()), float(decisions.strangeness[row])
             observation = monitoring.Observation(rule.series, entry["unit_hash"], likeliest, strangeness)
-            answers.append(_Answer(prediction, rule, entry, observation))
+            answers.append(Unrecorded(prediction, rule, entry, observation))
         return answers
 
-    def _record(self, submissions: list[list[_Answer]], observations: list[monitoring.Observation]) -> None:
+    def _record(self, submissions: list[list[Unrecorded]], observations: list[monitoring.Observation]) -> None:
         """Each submission holds answers for images that were sent together."""
         answers = [*chain.from_iterable(submissions)]
         with self._store.database.write() as connection:
@@ -142,7 +146,7 @@ class Predictions:
             self._metrics.decisions.labels(prediction.model, prediction.decision).inc()
 
 
-def _check_runs(connection: Connection, submissions: list[list[_Answer]]) -> None:
+def _check_runs(connection: Connection, submissions: list[list[Unrecorded]]) -> None:
     """Images that were sent together are judged together and, under a reference calibration, with the key's last ones.
 
     The odds on each key's stream are in the store, so that every process judges it alike.

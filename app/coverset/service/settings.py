@@ -20,6 +20,7 @@ class Settings(BaseSettings):
     models: Path = Path("models")
     reference_models: bool = True
     run_jobs: bool = True
+    processes: PositiveInt | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     max_image_bytes: ByteSize = ByteSize(Limits.image_bytes)

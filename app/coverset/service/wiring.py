@@ -9,6 +9,7 @@ import structlog
 from coverset.catalog.catalog import Catalog
 from coverset.catalog.loaded_model import LoadedModel
 from coverset.errors import InvalidInput, NotFound, StoreUnavailable
+from coverset.inference import gpu
 from coverset.jobs.worker import Worker
 from coverset.service.access import Access
 from coverset.service.adaptations import Adaptations
@@ -24,6 +25,7 @@ from coverset.service.predictions import Predictions
 from coverset.service.record import Record
 from coverset.service.settings import Settings
 from coverset.service.slides import Slides
+from coverset.service.team import Team
 from coverset.store import copying
 from coverset.store.home import SECRET_FILE, Store
 
@@ -33,18 +35,19 @@ _ALARM_SECONDS = 1
 
 
 class Service:
-    def __init__(self, settings: Settings) -> None:
-        self.settings, limits = settings, settings.limits
+    def __init__(self, settings: Settings, team: Team | None = None) -> None:
+        self.settings, self.team, limits = settings, team or Team(), settings.limits
         url = settings.database_url.get_secret_value() if settings.database_url else None
         self.store = store = Store(settings.store, url)
-        self.metrics = metrics = Metrics()
+        store.database.turn_to_write = self.team.turn_to_write
+        self.admission = Admission(store, settings, self.team)
+        self.metrics = metrics = Metrics(self.team, self.admission.queued)
         catalog = Catalog(
             settings.model_folders,
             store.database,
             lambda path: LoadedModel(path, store.database, metrics.batch_size.labels(path.name).observe),
         )
         self.access = Access(store)
-        self.admission = Admission(store, settings, metrics)
         self.models = Models(catalog, store.database)
         self.predictions = Predictions(store, limits, metrics)
         self.monitor = Monitor(store.database, catalog, metrics)
@@ -61,7 +64,7 @@ class Service:
     def start(self) -> None:
         """In the background: load the models, keep their alarms up to date and, unless told not to, run jobs."""
         self._watcher.start()
-        if self.settings.run_jobs:
+        if self.settings.run_jobs and not self.team.number:
             self.worker.start()
 
     def close(self) -> None:
@@ -70,18 +73,23 @@ class Service:
         if self._watcher.is_alive():
             self._watcher.join()
         self.store.close()
+        self.team.close()
 
     def _watch_models(self) -> None:
         while not self._closing.is_set():
             # Readiness reports a store that can't be reached.
             with suppress(StoreUnavailable):
                 self.models.warm_up()
-                self.monitor.check_all()
+                if not self.team.number:
+                    self.monitor.check_all()
+            if gpu.lost.is_set() and not self.team.total("lost_gpu"):
+                log.error("the GPU has stopped working, and the service must be started again")
+                self.team.add("lost_gpu", 1)
             self._closing.wait(_ALARM_SECONDS)
 
 
 @contextmanager
-def open_service(*, existing: bool = False) -> Iterator[Service]:
+def open_service(*, existing: bool = False, team: Team | None = None) -> Iterator[Service]:
     """The service as the environment configures it. With `existing`, a new store is not made."""
     settings = Settings()
     configure_logs(settings.log_level)
@@ -90,7 +98,7 @@ def open_service(*, existing: bool = False) -> Iterator[Service]:
     elif not (settings.store / SECRET_FILE).exists():
         # In the wrong folder, a command would otherwise seem to work while the service saw none of it.
         log.warning("making a new store: set COVERSET_STORE if you meant another", folder=str(settings.store.resolve()))
-    with closing(Service(settings)) as service:
+    with closing(Service(settings, team)) as service:
         yield service
 
 

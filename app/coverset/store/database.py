@@ -1,8 +1,8 @@
 """Connections, transactions and migrations."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from sqlalchemy import Connection, Engine, exc
@@ -16,8 +16,9 @@ class Database:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self.is_sqlite = engine.dialect.name == "sqlite"
-        # SQLite's own waiting is a loop of sleeps, so this process's writers queue here instead.
+        # SQLite's own waiting is a loop of sleeps, so writers queue here instead: threads, and then processes.
         self._writing = threading.Lock()
+        self.turn_to_write: Callable[[], AbstractContextManager[None]] = nullcontext
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -37,7 +38,7 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[Connection]:
         """A transaction that runs alone, so what it reads still holds when it commits."""
-        with self._writing, self.read() as connection:
+        with self._writing, self.read() as connection, self.turn_to_write():
             connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else _TAKE_WRITE_LOCK)
             yield connection
             connection.commit()
@@ -52,7 +53,7 @@ class Database:
     def drop_deleted(self) -> None:
         """Deleted rows linger in SQLite's log until it is emptied."""
         if self.is_sqlite:
-            with self._writing, self.read() as connection:
+            with self._writing, self.read() as connection, self.turn_to_write():
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:

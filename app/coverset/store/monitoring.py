@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Connection, Insert, Row, RowMapping, Table, func, select
+from sqlalchemy import Connection, Insert, Row, RowMapping, Table, bindparam, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 
 from coverset.store.tables import alarms, observations
@@ -17,6 +17,11 @@ def _unless_present(table: Table) -> dict[str, Insert]:
 
 
 _OBSERVE, _RING = _unless_present(observations), _unless_present(alarms)
+_RINGING = (
+    select(func.nullif(alarms.c.label, "").label("label"), alarms.c.raised_at)
+    .where(alarms.c.calibration_id == bindparam("id"))
+    .order_by(alarms.c.raised_at)
+)
 
 
 class Observation(NamedTuple):
@@ -52,5 +57,4 @@ def withdraw(connection: Connection, calibration_id: str, label: str) -> None:
 
 
 def ringing(connection: Connection, calibration_id: str) -> Sequence[RowMapping]:
-    statement = select(func.nullif(alarms.c.label, "").label("label"), alarms.c.raised_at).order_by(alarms.c.raised_at)
-    return connection.execute(statement.where(alarms.c.calibration_id == calibration_id)).mappings().all()
+    return connection.execute(_RINGING, {"id": calibration_id}).mappings().all()

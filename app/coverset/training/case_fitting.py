@@ -41,9 +41,10 @@ def fit_case_head(
     patients: Indices,
     classes: int,
     keep_going: Callable[[], None] = lambda: None,
+    scored: int = 1,
 ) -> tuple[int, CaseHead, Floats]:
     """The choice that was taken, its head, and the cases' logits out of fold, as `fit_head` gives them."""
-    fitted = fit_blend([each.blocks() for each in choices], labels, patients, classes, keep_going)
+    fitted = fit_blend([each.blocks() for each in choices], labels, patients, classes, keep_going, scored)
     chosen, flat = choices[fitted.choice], fitted.head.weight - fitted.head.weight.mean(axis=0)
     parts = np.split(flat, [flat.shape[1] - len(POOLINGS) * chosen.probabilities], axis=1)
     weight = np.concatenate([part.reshape(classes, len(POOLINGS), part.shape[1] // len(POOLINGS)) for part in parts], 2)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import astuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,11 +10,15 @@ from timm.optim import create_optimizer_v2  # type: ignore[attr-defined]
 from torch import Tensor
 
 from coverset.errors import ModelFailure
+from coverset.inference.cpu.layouts import is_plain_vit
+from coverset.inference.cpu.planning import token_schedules
+from coverset.model.bundle import ModelConfig
 from coverset.model.network import Network
 from coverset.training.augmentation import augment
 from coverset.training.batches import PASS_SIZE, images_of, in_parts, outputs_of
 from coverset.training.checkpoints import Checkpoint
 from coverset.training.examples import Examples, Indices
+from coverset.training.merging import logits_from_merged
 from coverset.training.objective import loss_weights, validate, weighted_loss
 from coverset.training.patches import logits_from_patches
 from coverset.training.progress import Validation
@@ -29,7 +34,10 @@ WHOLE_IMAGE_SHARE = 0.05
 class FineTuning:
     """Every epoch has its own seed, so a resumed run ends with the same weights as an unbroken one."""
 
-    def __init__(self, network: Network, examples: Examples, fold: Fold, recipe: Recipe) -> None:
+    def __init__(self, network: Network, config: ModelConfig, examples: Examples, fold: Fold, recipe: Recipe) -> None:
+        model: Any = network.model
+        merges = recipe.merge and recipe.patch_share == 1 and is_plain_vit(config)
+        self._schedules = token_schedules(model.patch_embed.num_patches, len(model.blocks)) if merges else []
         self._network, self._examples, self._fold, self._recipe = network, examples, fold, recipe
         self._device = network.mean.device
         self._dtype = _compute_dtype(recipe.precision, self._device)
@@ -84,12 +92,12 @@ class FineTuning:
             on_progress(stage, step + 1, steps)
 
     def _step(self, batch: Indices, patch_share: float) -> None:
-        network, model, recipe = self._network, self._network.model, self._recipe
+        network, recipe = self._network, self._recipe
         self._optimiser.zero_grad()
         for rows in in_parts(batch, PASS_SIZE):
             images = network.normalise(augment(images_of(self._examples, rows, network), recipe))
             with torch.autocast(self._device.type, self._dtype, enabled=self._dtype is not None):
-                logits = model(images) if patch_share == 1 else logits_from_patches(model, images, patch_share)
+                logits = self._logits(images, patch_share)
             labels = torch.from_numpy(self._examples.labels[rows]).to(self._device)
             loss = weighted_loss(logits.float(), labels, self._weights[rows].to(self._device), recipe.label_smoothing)
             if not loss.isfinite():
@@ -100,6 +108,16 @@ class FineTuning:
             torch.nn.utils.clip_grad_norm_(network.parameters(), recipe.gradient_limit)
         self._scaler.step(self._optimiser)
         self._scaler.update()
+
+    def _logits(self, images: Tensor, patch_share: float) -> Tensor:
+        model = self._network.model
+        if patch_share < 1:
+            return logits_from_patches(model, images, patch_share)
+        # Every schedule gets its turn, and so does none, since tuning chooses later and fp32 merges nothing.
+        if len(self._schedules) > 1:
+            return logits_from_merged(model, images, self._schedules[int(torch.randint(len(self._schedules), ()))])
+        logits: Tensor = model(images)
+        return logits
 
     def _optimiser_tensors(self) -> dict[str, Tensor]:
         state = self._optimiser.state_dict()["state"]

@@ -70,12 +70,13 @@ def fit_head(
     patients: Indices,
     classes: int,
     keep_going: Callable[[], None] = lambda: None,
+    scored: int = 2,
 ) -> FittedHead:
     """Each head chooses its kind of embedding, its penalty and its scale on its own folds, by cross-validation.
 
-    Rows come in a random order. The logits are for the first two views, or twice for an only one.
+    Rows come in a random order. The logits are for the first `scored` views, the last repeated if there are fewer.
     """
-    return fit_blend([[each] for each in choices], labels, patients, classes, keep_going)
+    return fit_blend([[each] for each in choices], labels, patients, classes, keep_going, scored)
 
 
 def fit_blend(
@@ -84,6 +85,7 @@ def fit_blend(
     patients: Indices,
     classes: int,
     keep_going: Callable[[], None],
+    scored: int,
 ) -> FittedHead:
     """Each choice is a list of blocks, which are fitted apart and blended. The head reads them end to end."""
     count = min(_FOLDS, len(np.unique(patients)))
@@ -126,11 +128,12 @@ def fit_blend(
         weight = np.vstack([scale * weight for scale, (weight, _) in zip(scales, solved, strict=True)])
         return choice, Head(weight.T.astype(np.float32), (scales @ [bias for _, bias in solved]).astype(np.float32))
 
-    logits = np.empty((len(labels), 2, classes), np.float32)
+    logits = np.empty((len(labels), scored, classes), np.float32)
     for fold in range(folds.max() + 1):
         choice, head = fitted([fold])
         for rows in _in_parts(np.flatnonzero(folds == fold)):
-            features = np.concatenate([_flat(block(rows)[:, :2]) for block in choices[choice]], axis=2)
+            blocks = [_flat(block(rows)).take(range(scored), axis=1, mode="clip") for block in choices[choice]]
+            features = np.concatenate(blocks, axis=2)
             logits[rows] = features @ head.weight.T + head.bias
     return FittedHead(*fitted([]), logits)
 

@@ -49,6 +49,7 @@ class Recipe:
     shift: float = 0.08
     stain: float = 0.05
     patch_share: float = 1.0
+    merge: bool = True
 
     precision: Precision = "auto"
     seed: int = 0
@@ -103,6 +104,7 @@ PRESETS: dict[Preset, Recipe] = {
         turns=False,
         shift=0.0,
         stain=0.0,
+        merge=False,
     ),
     "head-only": Recipe(head_only=True),
 }

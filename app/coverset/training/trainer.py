@@ -114,11 +114,11 @@ class _Contest:
         def on_progress(stage: str, done: int, total: int) -> None:
             self.on_progress(f"{title}, {stage}", done, total)
 
-        network, _ = build_network(architecture, examples.classes, self.sizing, recipe)
+        network, config = build_network(architecture, examples.classes, self.sizing, recipe)
         epochs, scores = (
-            (0, train_head(network, examples, fold, recipe, on_progress))
+            (0, train_head(network, config, examples, fold, recipe, on_progress))
             if recipe.head_only
-            else FineTuning(network, examples, fold, recipe).run(checkpoint, on_progress)
+            else FineTuning(network, config, examples, fold, recipe).run(checkpoint, on_progress)
         )
         kept = network.model.state_dict() if number == 0 else {}
         checkpoint.save({"model": kept}, {"finished": [epochs, scores and astuple(scores)]})

@@ -1,6 +1,6 @@
 """Measures a bundle's tuning on sample images: never on calibration images."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -26,6 +26,8 @@ MOST_SET_GROWTH = 0.01
 # Fewer validation images than this can't show that merging tokens is harmless.
 FEWEST_TO_MERGE = 200
 MOST_SAMPLES = 1000
+# A network that never learnt to have its tokens merged can bear only this many of the plans.
+FROZEN_PLANS = 2
 
 _RANGE_IMAGES = 48
 _COVERAGES = np.linspace(0.88, 0.97, 10)
@@ -51,12 +53,12 @@ class Images:
 
 @dataclass(frozen=True)
 class Trial:
-    """What one schedule of tokens cost on the validation images.
+    """What one engine cost on the validation images.
 
     `at_risk` charges each changed answer at fp32's own odds, and gives no credit for a change that was right.
     """
 
-    tokens: tuple[int, ...]
+    engine: str
     accuracy_lost: float
     at_risk: float
     set_growth: float
@@ -73,35 +75,48 @@ class Trial:
 def tune(
     bundle: Bundle, training: Images, validation: Images, hashes: TrainingHashes, progress: OnStage, merge: bool
 ) -> tuple[Tuning, list[Trial]]:
-    """Choose the fastest plan that costs next to nothing."""
-    training, validation = training.thinned(MOST_SAMPLES), validation.thinned(MOST_SAMPLES)
+    """Choose the fastest engine and plan that cost next to nothing."""
+    validation = validation.thinned(MOST_SAMPLES)
     exact = next(load for name, load in engine_loaders(bundle, None).items() if is_exact(name))()
-    logits = _run(exact, validation, "Checking in fp32", progress)
-    trials, plan = [], None
-    if is_plain_vit(bundle.config):
-        vit = read_vit(bundle)
-        ranges = measure_ranges(vit, training.pixels[training.thinned(_RANGE_IMAGES).rows])
-        for tokens in token_schedules(vit):
-            engine = engine_loaders(bundle, candidate := Plan(ranges, tokens))["onnx-int8"]()
-            fast = _run(engine, validation, f"Trying int8 with {tokens[-1]} tokens", progress)
-            trials.append(_compare(tokens, fast, logits, validation.labels[validation.rows]))
-            if not trials[-1].passed:
-                break
-            plan = candidate
-            if not merge or len(validation.rows) < FEWEST_TO_MERGE:
-                break
-    return Tuning(plan, Tuning.of(bundle).scope, hashes), trials
+    logits, labels = _run(exact, validation, "Checking in fp32", progress), validation.labels[validation.rows]
+    trials, plan = list[Trial](), None
+
+    def passes(name: str, engine: Engine) -> bool:
+        trials.append(_compare(name, _run(engine, validation, f"Trying {name}", progress), logits, labels))
+        return trials[-1].passed
+
+    candidates = candidate_plans(bundle, training)
+    for candidate in candidates if merge and len(labels) >= FEWEST_TO_MERGE else candidates[:1]:
+        share = sum(candidate.tokens) / sum(candidates[0].tokens)
+        if not passes(f"int8 with {share:.0%} of the tokens", engine_loaders(bundle, candidate)["onnx-int8"]()):
+            break
+        plan = candidate
+    reduced = (load for name, load in engine_loaders(bundle, None, bf16=True).items() if name.endswith("-bf16"))
+    bf16 = plan is None and any(passes("bf16", load()) for load in reduced)
+    return Tuning(plan, Tuning.of(bundle).scope, hashes, bf16), trials
 
 
-def with_int8(bundle: Bundle) -> Tuning:
-    """The bundle's tuning, with a plan for int8 if it had none: for a head that is to be fitted on that engine.
+def candidate_plans(bundle: Bundle, training: Images) -> list[Plan]:
+    """From no merging to the most."""
+    return _plans(bundle, training.pixels[training.thinned(_RANGE_IMAGES).rows])
+
+
+def for_new_head(bundle: Bundle) -> Tuning:
+    """The bundle's tuning, with a fast engine if it had none: for a head that is to be fitted on that engine.
 
     The ranges only even out the channels, so drawn images serve, and every model on this base gets the same plan.
     """
-    if (tuning := Tuning.of(bundle)).plan or not is_plain_vit(bundle.config):
+    if (tuning := Tuning.of(bundle)).plan:
         return tuning
-    vit, drawn = read_vit(bundle), (prepare(each, bundle.config.preprocessing) for each in control_files().values())
-    return replace(tuning, plan=Plan(measure_ranges(vit, (each.pixels for each in drawn)), next(token_schedules(vit))))
+    plans = _plans(bundle, (prepare(each, bundle.config.preprocessing).pixels for each in control_files().values()))
+    return replace(tuning, plan=plans[:FROZEN_PLANS][-1] if plans else None, bf16=not plans)
+
+
+def _plans(bundle: Bundle, images: Iterable[Pixels]) -> list[Plan]:
+    if not is_plain_vit(bundle.config):
+        return []
+    ranges = measure_ranges(vit := read_vit(bundle), images)
+    return [Plan(ranges, tokens) for tokens in token_schedules(*vit.patches_and_depth)]
 
 
 def _run(engine: Engine, images: Images, stage: str, progress: OnStage) -> Logits:
@@ -112,11 +127,11 @@ def _run(engine: Engine, images: Images, stage: str, progress: OnStage) -> Logit
     return np.concatenate([logits for logits, _ in outputs])
 
 
-def _compare(tokens: tuple[int, ...], fast: Logits, exact: Logits, labels: Indices) -> Trial:
+def _compare(engine: str, fast: Logits, exact: Logits, labels: Indices) -> Trial:
     chances = softmax(exact, axis=1)
     at_risk = chances.max(axis=1) - chances[np.arange(len(fast)), fast.argmax(axis=1)]
     lost = _soft_accuracy(exact, labels) - _soft_accuracy(fast, labels)
-    return Trial(tokens, lost, float(at_risk.mean()), _set_size(fast, labels) / _set_size(exact, labels) - 1)
+    return Trial(engine, lost, float(at_risk.mean()), _set_size(fast, labels) / _set_size(exact, labels) - 1)
 
 
 def _soft_accuracy(logits: Logits, labels: Indices) -> float:

@@ -1,4 +1,4 @@
-"""Gives a bundle its int8 plan, from a labelled data set."""
+"""Gives a bundle its tuning, from a labelled data set."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory

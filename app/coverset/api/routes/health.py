@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from coverset.api.dependencies import AnyCaller, TheService
 from coverset.api.problems import responses
+from coverset.errors import Unavailable
 from coverset.schemas.models import Readiness
 
 router = APIRouter(tags=["health"])
@@ -18,15 +19,18 @@ class Liveness(BaseModel):
     status: Literal["live"]
 
 
-@router.get("/health/live")
-async def live() -> Liveness:
-    """Answers while the process runs."""
+@router.get("/health/live", responses=responses(503))
+async def live(service: TheService) -> Liveness:
+    """Answers 200 unless only starting the service again can mend it."""
+    if service.team.total("lost_gpu"):
+        raise Unavailable("The GPU has stopped working. Start the service again.")
     return Liveness(status="live")
 
 
 @router.get("/health/ready", responses=responses(503))
 def ready(service: TheService) -> Readiness:
     """Answers 200 when the store can be used and a model can run."""
+    service.team.require_started()
     service.admission.require_disk(0)
     service.admission.count_jobs()
     return service.models.readiness()

@@ -10,8 +10,9 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.requests import ClientDisconnect
 
-from coverset.api.dependencies import NewUpload, PredictorAndCaller, TheService
+from coverset.api.dependencies import NewUpload, TheService
 from coverset.api.forms import FileField, Form
+from coverset.api.predictors import ImageRoute, PredictorAndCaller
 from coverset.api.problems import responses
 from coverset.exports.tables import batch_json
 from coverset.schemas.options import Subject
@@ -33,18 +34,24 @@ _BATCH_FORM = Form(
 _CHECK_CLIENT_EVERY = 64
 
 
-@router.post(
-    "/models/{model}/predictions",
-    openapi_extra=_IMAGE_FORM.openapi(),
-    responses=responses(408, 409, 413),
-)
-async def predict(request: Request, service: TheService, found: PredictorAndCaller) -> Prediction:
+async def predict(request: Request, found: PredictorAndCaller) -> Response:
     """The set of diagnoses for one image. It is recorded before it is answered."""
-    predictor, caller = found
+    (predictor, caller), service = found, request.state.service
     with closing(ImageUpload(service.store.uploads)) as upload:
         asked = PredictionRequest(predictor, await _IMAGE_FORM.receive(request, service, upload), caller.key_id)
-        prediction: Prediction = await request.state.predict((asked, upload.file()))
-    return prediction
+        answer = await request.state.answer((asked, upload.file()))
+    return Response((await request.state.record(answer)).model_dump_json(), media_type="application/json")
+
+
+router.add_api_route(
+    "/models/{model}/predictions",
+    predict,
+    methods=["POST"],
+    response_model=Prediction,
+    openapi_extra=_IMAGE_FORM.openapi(),
+    responses=responses(408, 409, 413),
+    route_class_override=ImageRoute,
+)
 
 
 @router.post(

@@ -1,5 +1,7 @@
 """Runs one image on each core, all from one copy of the weights."""
 
+from collections.abc import Callable
+
 import numpy as np
 import onnxruntime
 
@@ -14,20 +16,30 @@ from coverset.model.plan import Plan
 
 _ERRORS_ONLY = 3
 
+# Takes one image through a graph, on its caller's thread.
+Run = Callable[[Pixels], list[Floats]]
+
+
+def run_in_onnx_runtime(model: OnnxModel) -> Run:
+    session = open_session(model)
+    return lambda pixels: session.run(None, {"pixels": pixels})
+
 
 class OnnxEngine:
     # An image's tokens already fill the matrix kernels, so larger batches would gain little and add delay.
-    batch_sizes = (1,)
+    batch_sizes, rounding = (1,), 0.0
 
-    def __init__(self, vit: Vit, plan: Plan | None, views: int) -> None:
+    def __init__(
+        self, vit: Vit, plan: Plan | None, views: int, runtime: Callable[[OnnxModel], Run] = run_in_onnx_runtime
+    ) -> None:
         graph = Graph(vit, plan)
-        self._session = open_session(graph.model(graph.outputs))
+        self._run = runtime(graph.model(graph.outputs))
         self._views = VIEWS[:views]
         self.streams = core_count()
 
     def run(self, pixels: Pixels) -> tuple[Logits, Floats]:
         views = (np.flip(pixels[0].swapaxes(0, 1) if swap else pixels[0], axes) for swap, axes in self._views)
-        outputs = [self._session.run(None, {"pixels": view}) for view in views]
+        outputs = [*map(self._run, views)]
         logits, embeddings = (
             (np.mean(each, axis=0) for each in zip(*outputs, strict=True)) if len(outputs) > 1 else outputs[0]
         )

@@ -1,6 +1,6 @@
 """Measures the int8 engine's ranges, and lists the ways it could merge tokens."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -10,8 +10,17 @@ from coverset.inference.cpu.onnx_engine import open_session
 from coverset.inference.cpu.vit import Vit
 from coverset.model.plan import Range
 
-# The share of the tokens that survives the first of three merges. Each later merge keeps its square root.
-_SURVIVING_SHARES = (0.8, 0.65, 0.55, 0.45, 0.38, 0.32, 0.26, 0.2)
+# Each schedule merges after these twelfths of the depth, to these shares of the patches. For the same time, merging
+# late and hard loses far less than merging early and gently.
+_SCHEDULES = (
+    {6: 1 / 4, 9: 1 / 8},
+    {4: 1 / 2, 6: 1 / 4, 9: 1 / 12},
+    {3: 1 / 2, 6: 1 / 6, 9: 1 / 12},
+    {2: 1 / 2, 5: 1 / 6, 8: 1 / 12},
+    {1: 1 / 2, 4: 1 / 5, 7: 1 / 12},
+    {0: 1 / 2, 3: 1 / 5, 6: 1 / 12},
+    {0: 1 / 3, 2: 1 / 6, 5: 1 / 12},
+)
 # With fewer, a merge costs about as much as it saves.
 _FEWEST_TOKENS = 16
 
@@ -31,11 +40,12 @@ def measure_ranges(vit: Vit, images: Iterable[Pixels]) -> dict[str, Range]:
     return ranges
 
 
-def token_schedules(vit: Vit) -> Iterator[tuple[int, ...]]:
+def token_schedules(patches: int, depth: int) -> list[tuple[int, ...]]:
     """From no merging to the most."""
-    patches, depth = len(vit.positions), len(vit.blocks)
-    merging_blocks = [depth // 12, depth // 3, 7 * depth // 12]
-    yield (patches,) * depth
-    for share in _SURVIVING_SHARES if patches > 3 * _FEWEST_TOKENS else ():
-        powers = ((0, 1, 1.5, 2)[sum(block >= start for start in merging_blocks)] for block in range(depth))
-        yield tuple(max(_FEWEST_TOKENS, round(patches * share**power)) for power in powers)
+
+    def tokens(shares: dict[int, float], block: int) -> int:
+        share = min((share for start, share in shares.items() if block >= start * depth // 12), default=1)
+        return max(min(patches, _FEWEST_TOKENS), round(patches * share))
+
+    schedules: list[dict[int, float]] = [{}, *(_SCHEDULES if patches > 3 * _FEWEST_TOKENS else ())]
+    return list(dict.fromkeys(tuple(tokens(shares, block) for block in range(depth)) for shares in schedules))

@@ -54,6 +54,10 @@ class Vit:
     def width(self) -> int:
         return int(self.prefix.shape[1])
 
+    @property
+    def patches_and_depth(self) -> tuple[int, int]:
+        return len(self.positions), len(self.blocks)
+
 
 def read_vit(bundle: Bundle) -> Vit:
     try:

@@ -1,0 +1,16 @@
+"""The GPU's engines, on the processor: the same networks and names, without CUDA's graphs and streams."""
+
+from coverset.inference.cuda_engine import CudaEngine, half_network
+from coverset.inference.torch_engine import TorchEngine
+
+
+def half_engine(bundle):
+    engine = TorchEngine(bundle, "cpu")
+    engine._network, engine.rounding = half_network(bundle), CudaEngine.rounding
+    return engine
+
+
+def stand_in_gpu(monkeypatch):
+    monkeypatch.setattr("coverset.inference.engines.has_cuda", lambda: True)
+    monkeypatch.setattr("coverset.inference.engines.gpu_device", lambda: "cpu")
+    monkeypatch.setattr("coverset.inference.engines._cuda", half_engine)
