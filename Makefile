@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BUNDLES := build/benchmarks/models/deit-tiny build/benchmarks/models/deit-small models/blood-cells
+TRAINED := deit-tiny deit-small deit-small-head-only deit-small-adapted
+BUNDLES := models/blood-cells $(addprefix build/benchmarks/models/,$(TRAINED))
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
 .PHONY: run test lint bench
@@ -23,6 +24,7 @@ bench: .venv/.developing
 	$(BIN)/python -m benchmarks.bundles
 	$(BIN)/python -m benchmarks.numerics $(BUNDLES) models/breast-idc
 	$(BIN)/python -m benchmarks.serving $(BUNDLES)
+	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.interfaces
 	$(BIN)/python -m benchmarks.overload
 	$(BIN)/python -m benchmarks.slides --model breast-idc

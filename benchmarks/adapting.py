@@ -86,7 +86,7 @@ def lab(base: Path) -> Iterator[servers.Server]:
     with tempfile.TemporaryDirectory() as home:
         Path(home, base.name).symlink_to(base.resolve())
         settings = {"COVERSET_MODELS": home, "COVERSET_STORE": f"{home}/.store", "COVERSET_REFERENCE_MODELS": "false"}
-        with servers.start(["-c", _REMEMBERING, "serve"], "/health/live", **settings) as server:
+        with servers.start(["-c", _REMEMBERING, "serve"], "/health/live", COVERSET_PROCESSES=1, **settings) as server:
             yield server
 
 

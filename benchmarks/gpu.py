@@ -1,77 +1,98 @@
-"""Checks the GPU engine against fp32, and times it against the bare model. Needs only torch, timm and Pillow.
+"""Checks and times what a default start really serves on a GPU, over HTTP, beside the bare model and the peers.
 
-PYTHONPATH=app python -m benchmarks.gpu
+It needs the `bench` extra, and no data. Without a GPU, `--rehearse` runs the same steps on the processor.
 """
 
 import argparse
-import importlib.util
-import subprocess
+import io
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import httpx
 import numpy as np
 import torch
+from scipy.special import softmax
 
+from benchmarks import servers
 from benchmarks.result_tables import publish
-from coverset.images import Pixels, draw, in_groups, prepare_decoded
-from coverset.inference.cuda_engine import CudaEngine, half_network
-from coverset.inference.runner import GROUP_SIZE, BatchedEngine
-from coverset.inference.torch_engine import TorchEngine
+from benchmarks.serving import Row, compare
+from coverset.images import draw, prepare
+from coverset.inference.cuda_engine import half_network
+from coverset.inference.engine_choice import Engines
+from coverset.inference.gpu import gpu_problem, has_cuda
 from coverset.model.bundle import Bundle
+from coverset.model.network import load_network
+
+_MOST_GAP = 0.02
+_BATCHES_AT_ONCE = 8
 
 
-def rate(work: Callable[[], object], images: int, seconds: float = 3) -> float:
-    work()
-    torch.cuda.synchronize()
-    started, rounds = time.perf_counter(), 0
-    while time.perf_counter() - started < seconds:
-        work()
-        rounds += 1
-    torch.cuda.synchronize()
-    return rounds * images / (time.perf_counter() - started)
+def drawing(seed: int, side: int) -> bytes:
+    draw(seed, seed, side).save(encoded := io.BytesIO(), "JPEG")
+    return encoded.getvalue()
 
 
-def bare_rate(bundle: Bundle, tile: Pixels) -> float:
+def bare_rate(bundle: Bundle, seconds: float = 3) -> float:
     """The best over batch sizes, with the pixels already on the device."""
-    network = half_network(bundle).cuda()
-    batches = [torch.from_numpy(np.stack([tile] * size)).cuda() for size in (64, 256, 1024)]
-    with torch.inference_mode():
-        return max(rate(lambda batch=batch: network(batch), len(batch)) for batch in batches)
+    device, sizes = ("cuda", (64, 256, 1024)) if has_cuda() else ("cpu", (8,))
+    network, inputs = (half_network if has_cuda() else load_network)(bundle).to(device), bundle.config.preprocessing
+    rates = []
+    for size in sizes:
+        batch, rounds = torch.zeros((size, inputs.height, inputs.width, 3), dtype=torch.uint8, device=device), 0
+        with torch.inference_mode():
+            network(batch).cpu()
+            started = time.perf_counter()
+            while time.perf_counter() - started < seconds:
+                network(batch).cpu()
+                rounds += 1
+        rates.append(rounds * size / (time.perf_counter() - started))
+    return max(rates)
 
 
-def measure(bundle: Bundle) -> dict[str, object]:
-    inputs = bundle.config.preprocessing
-    tiles = [prepare_decoded(draw(seed, seed), inputs).pixels for seed in range(64)]
-    runner = BatchedEngine(CudaEngine(bundle), inputs)
-    alone = np.concatenate([runner.run([tile])[0] for tile in tiles])
-    gap = float(np.abs(alone - TorchEngine(bundle, "cpu").run(np.stack(tiles))[0]).max())
-    with ThreadPoolExecutor(runner.groups_in_flight) as pool:
-        together = np.concatenate([logits for logits, _ in pool.map(runner.run, in_groups(tiles * 8, GROUP_SIZE))])
-        if not np.array_equal(together, np.tile(alone, (8, 1))) or gap > 0.1:
-            sys.exit(f"FAILED: answers depend on the batch, or differ from fp32 by {gap:.3f}.")
-        served = rate(lambda: list(pool.map(runner.run, in_groups(tiles * 32, GROUP_SIZE))), 32 * len(tiles))
-    bare = bare_rate(bundle, tiles[0])
+def served(bundle: Bundle, images: Sequence[bytes]) -> Row:
+    exact = Engines(bundle).runner("torch-fp32").run([prepare(each, bundle.config.preprocessing) for each in images])
+    with servers.coverset(bundle.path) as server:
+        route = f"{server.address}/v1/models/{bundle.name}"
+
+        def post(path: str, field: str, contents: Sequence[bytes]) -> httpx.Response:
+            files = [(field, content) for content in contents]
+            return httpx.post(route + path, files=files, timeout=300, trust_env=False).raise_for_status()
+
+        model, many = httpx.get(route, trust_env=False).json(), [*images] * (32 if has_cuda() else 2)
+        alone = [post("/predictions", "image", [each]).json() for each in images]
+        with ThreadPoolExecutor(_BATCHES_AT_ONCE) as pool:
+            started = time.perf_counter()
+            batches = [*pool.map(lambda _: post("/predictions/batch", "images", many), range(_BATCHES_AT_ONCE))]
+            rate = _BATCHES_AT_ONCE * len(many) / (time.perf_counter() - started)
+    together = [result["prediction"] for result in batches[0].json()["results"][: len(images)]]
+    chances = np.array([[[each["probability"] for each in row["classes"]] for row in way] for way in (alone, together)])
+    to_fp32, by_batch = np.abs(chances - softmax(exact.logits, axis=1)).max(), np.abs(chances[0] - chances[1]).max()
+    if has_cuda() and (model["engine"] != "cuda-fp16" or to_fp32 > _MOST_GAP):
+        sys.exit(f"FAILED: {model['engine']} serves, {to_fp32:.4f} from fp32. {model['engine_note'] or ''}")
     return {
         "model": bundle.name,
-        "largest gap to fp32": round(gap, 4),
-        "tiles/s": round(served),
-        "bare model": round(bare),
-        "share": f"{served / bare:.0%}",
+        "engine": model["engine"],
+        "probabilities' largest gap to fp32": round(float(to_fp32), 4),
+        "between alone and in a batch": round(float(by_batch), 4),
+        "images/s in batches": round(rate),
+        "share of the bare model's": f"{rate / bare_rate(bundle):.0%}",
     }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("bundles", type=Path, nargs="*", default=[Path("models/blood-cells")])
-    bundles = parser.parse_args().bundles
-    if not torch.cuda.is_available():
-        sys.exit("This needs a CUDA GPU.")
-    publish("gpu", {torch.cuda.get_device_name(): [measure(Bundle.open(path)) for path in bundles]})
-    if importlib.util.find_spec("litserve"):
-        subprocess.run([sys.executable, "-m", "benchmarks.serving", *map(str, bundles)], check=True)
+    parser.add_argument("bundles", type=Path, nargs="*", default=[servers.ROOT / "models" / "blood-cells"])
+    parser.add_argument("--seconds", type=float, default=12)
+    parser.add_argument("--rehearse", action="store_true")
+    options = parser.parse_args()
+    if not has_cuda() and not options.rehearse:
+        sys.exit(gpu_problem() or "This needs a CUDA GPU.")
+    bundles, images = [*map(Bundle.open, options.bundles)], [drawing(seed, 224) for seed in range(64)]
+    tables = {torch.cuda.get_device_name() if has_cuda() else "No GPU": [served(each, images) for each in bundles]}
+    publish("gpu", tables | {each.name: compare(each.path, images, options.seconds) for each in bundles})
 
 
 if __name__ == "__main__":

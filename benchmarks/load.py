@@ -36,6 +36,10 @@ class Tally:
     def rate(self) -> float:
         return len(self.latencies) / self.seconds
 
+    def add(self, other: "Tally") -> None:
+        self.latencies += other.latencies
+        self.seconds += other.seconds
+
     def milliseconds(self, percentile: float) -> float:
         return round(1000 * float(np.percentile(self.latencies, percentile)), 1)
 

@@ -1,4 +1,4 @@
-"""What int8 and token merging cost on images that no choice was made on, and what the controls' tolerance admits.
+"""What int8 and token merging cost on images that no choice was made on, and what the controls admit.
 
 It reads each bundle's reference calibration, and splits those images in half, by patient, again and again.
 """
@@ -8,17 +8,20 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import torch
 
-from benchmarks.bundles import unmerged
 from benchmarks.result_tables import publish
 from coverset.calibration.data import CalibrationData
+from coverset.catalog.folders import PACKAGED, model_names
 from coverset.conformal import calibrate
 from coverset.conformal.arrays import Flags
 from coverset.conformal.metrics import class_coverage
-from coverset.images import LabelledScan, open_labelled, parallel_map
+from coverset.images import LabelledScan, open_labelled, prepare
+from coverset.inference.controls import Controls
+from coverset.inference.cuda_engine import half_network
 from coverset.inference.engine import Logits
-from coverset.inference.engine_choice import TOLERANCE, Engines
-from coverset.inference.engines import engine_loaders
+from coverset.inference.engine_choice import Engines
+from coverset.inference.loop import infer
 from coverset.model.bundle import CALIBRATION_FILE, Bundle
 from coverset.model.tuning import Tuning
 
@@ -42,59 +45,61 @@ def held_out(data: CalibrationData, calibrated: Logits, served: Logits, coverage
     return float(np.mean(sizes)), np.mean(covered, axis=0)
 
 
-def unmerged_logits(bundle: Bundle, archive: Path) -> Logits:
-    """In the data's order, which is that of the images' hashes."""
-    engine = engine_loaders(bundle, unmerged(bundle).plan)["onnx-int8"]()
+def cost(bundle: Bundle, data: CalibrationData) -> dict[str, object]:
+    (name, fast), *_, (_, exact) = data.outputs.items()
+    plan, both = Tuning.of(bundle).plan, (exact.images, fast.images)
+    row: dict[str, object] = {"model": bundle.name, "engine": name}
+    row["tokens"] = ", ".join(map(str, dict.fromkeys(plan.tokens))) if plan else "all"
+    row["accuracy: fp32, fast"] = ", ".join(f"{(each.argmax(axis=1) == data.labels).mean():.2%}" for each in both)
+    for coverage in (0.9, 0.95):
+        before, after = (held_out(data, each, each, coverage)[0] for each in both)
+        row[f"sets' growth at {coverage:.0%}"] = f"{after / before - 1:+.1%}"
+    return row
+
+
+def substitutes(bundle: Bundle, data: CalibrationData, archive: Path) -> Iterator[dict[str, object]]:
+    """Each engine here, under thresholds that another made. fp16 runs on the processor, standing in for a GPU."""
     with open_labelled(archive) as labelled:
-        images = sorted(
-            (image for _, image in LabelledScan(labelled, bundle.config.preprocessing)), key=lambda i: i.digest
-        )
-    return np.concatenate(list(parallel_map(lambda image: engine.run(image.pixels[None])[0], images, engine.streams)))
-
-
-def costs(bundle: Bundle, data: CalibrationData, archive: Path) -> Iterator[dict[str, object]]:
-    exact, plan = data.outputs["onnx-fp32"].images, Tuning.of(bundle).plan
-    assert plan is not None
-    engines = {"fp32": exact, "int8": data.outputs["onnx-int8"].images}
-    if plan.tokens != getattr(unmerged(bundle).plan, "tokens", None):
-        merged = f"int8, merged to {', '.join(map(str, dict.fromkeys(plan.tokens)))} tokens"
-        engines = {"fp32": exact, "int8": unmerged_logits(bundle, archive), merged: engines["int8"]}
-    for name, logits in engines.items():
-        accuracy = (logits.argmax(axis=1) == data.labels).mean()
-        sizes = {f"set size at {c:.0%}": f"{held_out(data, logits, logits, c)[0]:.3f}" for c in (0.9, 0.95)}
-        yield {"model": bundle.name, "engine": name, "accuracy": f"{accuracy:.2%}", **sizes}
-
-
-def tolerance(bundle: Bundle, data: CalibrationData) -> dict[str, object]:
-    """The worst that a mismatch of this size can do: every true class's logit falls by it, and all others rise."""
-    fast, exact = data.outputs["onnx-int8"], data.outputs["onnx-fp32"]
-    against = np.where(np.eye(fast.images.shape[1], dtype=bool)[data.labels], -1, 1).astype(np.float32)
-
-    def points_lost(calibrated: Logits, served: Logits) -> str:
-        losses = [held_out(data, served, served, c)[1] - held_out(data, calibrated, served, c)[1] for c in (0.9, 0.95)]
-        return f"{100 * np.max(losses):.2f}"
-
-    torch = Engines(bundle).control_logits("torch-fp32", data.controls)
-    return {
-        "model": bundle.name,
-        "controls: torch against ONNX fp32": f"{np.abs(torch - exact.controls).max():.0e}",
-        "controls: int8 against fp32": f"{np.abs(fast.controls - exact.controls).max():.3f}",
-        f"points lost at worst within {TOLERANCE}": points_lost(fast.images, fast.images + TOLERANCE * against),
-        "points lost if fp32's thresholds served int8": points_lost(exact.images, fast.images),
-    }
+        scan = LabelledScan(labelled, bundle.config.preprocessing)
+        images = sorted((image for _, image in scan), key=lambda image: image.digest)
+    controls = [prepare(each, bundle.config.preprocessing) for each in data.controls]
+    int8 = np.concatenate([each.logits for each in infer(Engines(bundle).runner("onnx-int8"), controls + images)])
+    with torch.inference_mode():
+        pixels = torch.from_numpy(np.stack([each.pixels for each in controls + images]))
+        half = torch.cat([*map(half_network(bundle), pixels.split(32))]).numpy()
+    stored = Controls({name: each.controls for name, each in data.outputs.items()}, data.plan)
+    for engine, logits, name in [
+        ("onnx-int8", int8, "onnx-int8"),
+        ("cuda-fp16", half, "onnx-fp32"),
+        ("onnx-int8", int8, "onnx-fp32"),
+    ]:
+        on_controls, served = np.split(logits, [len(controls)])
+        theirs, is_candidate = data.outputs[name], stored.candidate(engine, Engines(bundle).plan) == name
+        losses = [
+            held_out(data, served, served, c)[1] - held_out(data, theirs.images, served, c)[1] for c in (0.9, 0.95)
+        ]
+        yield {
+            "model": bundle.name,
+            "serving": engine.partition("-")[2],
+            "thresholds from": name.partition("-")[2],
+            "controls' largest gap": f"{np.abs(on_controls - theirs.controls).max():.4f}",
+            "admitted": "yes" if is_candidate and stored.differs_by_rounding(engine, name, on_controls) else "no",
+            "most points of coverage lost": f"{100 * np.max(losses):.2f}",
+        }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bundles", type=Path, nargs="+")
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
-    options, accuracy, controls = parser.parse_args(), [], []
+    options, costs, controls = parser.parse_args(), [], []
     for bundle in map(Bundle.open, options.bundles):
         data = CalibrationData.from_bytes((bundle.path / CALIBRATION_FILE).read_bytes())
-        data_set = "breast-idc" if "idc" in bundle.config.classes else "blood-cells"
-        accuracy += costs(bundle, data, options.data / data_set / "calibration.zip")
-        controls.append(tolerance(bundle, data))
-    publish("numerics", {"Accuracy and set size": accuracy, "Tolerance": controls})
+        costs.append(cost(bundle, data))
+        # Their calibrations were made on another processor, and each has the name of its data.
+        if bundle.name in model_names([PACKAGED]):
+            controls += substitutes(bundle, data, options.data / bundle.name / "calibration.zip")
+    publish("numerics", {"Accuracy and set size": costs} | ({"Controls": controls} if controls else {}))
 
 
 if __name__ == "__main__":

@@ -34,6 +34,15 @@ class Server:
                 total += process.memory_full_info().pss
         return total / 1e6
 
+    def cpu_seconds(self) -> float:
+        return sum(sum(each.cpu_times()[:2]) for each in [self.process, *self.process.children(recursive=True)])
+
+    def pause(self) -> None:
+        os.killpg(self.process.pid, signal.SIGSTOP)
+
+    def resume(self) -> None:
+        os.killpg(self.process.pid, signal.SIGCONT)
+
     @contextmanager
     def watching_memory(self, every: float = 1) -> Iterator[list[float]]:
         readings, done = [self.megabytes()], threading.Event()
@@ -58,7 +67,9 @@ def start(command: Sequence[str], probe: str, **variables: object) -> Iterator[S
         port = free.getsockname()[1]
     address, started = f"http://127.0.0.1:{port}", time.perf_counter()
     environment = os.environ | _QUIET | {name: str(value) for name, value in variables.items()}
-    with tempfile.TemporaryFile() as log:
+    with tempfile.TemporaryFile() as log, tempfile.TemporaryDirectory() as scratch:
+        # A killed server leaves its temporary files, but torch keeps its compiled kernels.
+        environment = {"TORCHINDUCTOR_CACHE_DIR": str(ROOT / "build" / "kernels")} | environment | {"TMPDIR": scratch}
         arguments = [sys.executable, *command, "--port", str(port)]
         process = subprocess.Popen(arguments, cwd=ROOT, env=environment, stdout=log, stderr=log, process_group=0)
         try:
@@ -85,12 +96,12 @@ def _answers(client: httpx.Client, url: str) -> bool:
 
 
 @contextmanager
-def coverset(bundle: Path, **variables: object) -> Iterator[Server]:
+def coverset(bundle: Path, module: str = "coverset", **variables: object) -> Iterator[Server]:
     """Serve one bundle with default settings and a new store."""
     with tempfile.TemporaryDirectory() as home:
         Path(home, "models").mkdir()
         Path(home, "models", bundle.name).symlink_to(bundle.resolve())
         folders = {"COVERSET_STORE": f"{home}/store", "COVERSET_MODELS": f"{home}/models"}
         settings = {"COVERSET_REFERENCE_MODELS": "false", **folders, **variables}
-        with start(["-m", "coverset", "serve"], "/health/ready", **settings) as server:
+        with start(["-m", module, "serve"], "/health/ready", **settings) as server:
             yield server

@@ -1,81 +1,98 @@
 """Images a second over HTTP against LitServe and BentoML, with the same weights, input size and images.
 
 Each peer is tried in each of its tunings, and its best counts. Coverset runs with its defaults: it records every
-answer. A bundle is a folder, which must hold a reference calibration.
+answer. A bundle is a folder, which must hold a reference calibration. The servers take turns, the others being paused,
+so that a machine whose speed drifts treats them alike.
 """
 
 import argparse
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
+from typing import NamedTuple
+
+import httpx
 
 from benchmarks import servers
-from benchmarks.load import archived_images, post_for
+from benchmarks.load import Tally, archived_images, post_for
+from benchmarks.peers.model import peer_precision
 from benchmarks.result_tables import publish
 from benchmarks.servers import Server
 from coverset.cores import core_count
-from coverset.inference.engines import has_cuda
+from coverset.inference.gpu import has_cuda
 
-CLIENTS = 64 if has_cuda() else 16
-WORKERS = 4 if has_cuda() else core_count()
-TUNINGS = [{"workers": WORKERS, "batch": 1, "compile": True}, {"workers": WORKERS, "batch": 16 if has_cuda() else 4}]
+ROUNDS = 4
+CLIENTS = 128 if has_cuda() else 8 * core_count()
+WORKERS, BATCH = (4, 16) if has_cuda() else (core_count(), 4)
+LITSERVE = ["-m", "benchmarks.peers.litserve_peer"], "/health"
+BENTOML = ["-m", "bentoml", "serve", "benchmarks.peers.bentoml_peer:Classifier", "--host", "127.0.0.1"], "/readyz"
 PEERS = {
-    "LitServe": (["-m", "benchmarks.peers.litserve_peer"], "/health"),
-    "BentoML": (
-        ["-m", "bentoml", "serve", "benchmarks.peers.bentoml_peer:Classifier", "--host", "127.0.0.1"],
-        "/readyz",
-    ),
+    "LitServe, compiled": (LITSERVE, {"compile": True}),
+    "LitServe, compiled and batched": (LITSERVE, {"compile": True, "batch": BATCH}),
+    "BentoML, compiled": (BENTOML, {"compile": True}),
 }
+OUR_ENGINE = {"Coverset's engine in LitServe": (LITSERVE, {"our_engine": True})}
 
-Contender = tuple[str, AbstractContextManager[Server], str]
+Row = dict[str, object]
 
 
-def contenders(bundle: Path) -> Iterator[Contender]:
-    def peer(name: str, tuning: dict[str, int]) -> AbstractContextManager[Server]:
-        return servers.start(*PEERS[name], PEER=json.dumps({"bundle": str(bundle), **tuning}))
+class Contender(NamedTuple):
+    server: Server
+    url: str
+    busy: Tally
+    alone: Tally
+    megabytes: float
 
+
+def starts(bundle: Path) -> Iterator[tuple[str, AbstractContextManager[Server], str]]:
     yield "Coverset", servers.coverset(bundle), f"/v1/models/{bundle.name}/predictions"
-    if (unmerged := bundle.with_name(f"{bundle.name}-unmerged")).exists():
-        yield "Coverset, no merging", servers.coverset(unmerged), f"/v1/models/{unmerged.name}/predictions"
-    yield "Coverset's engine in LitServe", peer("LitServe", {"workers": WORKERS, "our_engine": True}), "/predict"
-    for name in PEERS:
-        for tuning in TUNINGS:
-            yield f"{name}, {'compiled' if 'compile' in tuning else 'batched'}", peer(name, tuning), "/predict"
+    for name, (command, tuning) in (OUR_ENGINE | PEERS).items():
+        described = json.dumps({"bundle": str(bundle), "workers": WORKERS, **tuning})
+        yield name, servers.start(*command, PEER=described), "/predict"
 
 
-def measure(contender: Contender, images: Sequence[bytes], seconds: float) -> dict[str, object]:
-    name, starting, path = contender
-    with starting as server:
-        url = server.address + path
-        post_for(2, url, images, CLIENTS)
-        with server.watching_memory(seconds / 2) as memory:
-            busy = post_for(seconds, url, images, CLIENTS)
-        alone = post_for(seconds / 4, url, images, 1)
-    row = {
-        "server": name,
-        "images/s": round(busy.rate, 1),
-        "p50 ms": busy.milliseconds(50),
-        "p99 ms": busy.milliseconds(99),
-        "one client's p50 ms": alone.milliseconds(50),
-        "peak MB": round(max(memory)),
-        "ready after s": round(server.seconds_to_ready, 1),
-    }
-    print(row, flush=True)
-    return row
+def engine_of(server: Server, model: str) -> str:
+    return httpx.get(f"{server.address}/v1/models/{model}", trust_env=False).json()["engine"]
 
 
-def compare(bundle: Path, images: Sequence[bytes], seconds: float) -> list[dict[str, object]]:
-    rows = [measure(contender, images, seconds) for contender in contenders(bundle)]
-    best = max(float(str(row["images/s"])) for row in rows if str(row["server"]).startswith(tuple(PEERS)))
-    return [row | {"ratio to the best peer": round(float(str(row["images/s"])) / best, 2)} for row in rows]
+def compare(bundle: Path, images: Sequence[bytes], seconds: float) -> list[Row]:
+    with ExitStack() as running:
+        contenders: dict[str, Contender] = {}
+        for name, starting, path in starts(bundle):
+            server = running.enter_context(starting)
+            if name == "Coverset":
+                engine = engine_of(server, bundle.name)
+            post_for(2, server.address + path, images, CLIENTS)
+            contenders[name] = Contender(server, server.address + path, Tally(), Tally(), server.megabytes())
+            server.pause()
+        for each in [*contenders.values()] * ROUNDS:
+            each.server.resume()
+            each.busy.add(post_for(seconds / ROUNDS, each.url, images, CLIENTS))
+            each.alone.add(post_for(seconds / ROUNDS / 8, each.url, images, 1))
+            each.server.pause()
+    best = max(contenders[name].busy.rate for name in PEERS)
+    return [
+        {
+            "server": name,
+            "engine": f"torch, {peer_precision()}" if name in PEERS else engine,
+            "images/s": round(each.busy.rate),
+            "ratio to the best peer": round(each.busy.rate / best, 2),
+            "p50 ms": each.busy.milliseconds(50),
+            "p99 ms": each.busy.milliseconds(99),
+            "one client's p50 ms": each.alone.milliseconds(50),
+            "MB": round(each.megabytes),
+            "ready after s": round(each.server.seconds_to_ready, 1),
+        }
+        for name, each in contenders.items()
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bundles", type=Path, nargs="+")
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
-    parser.add_argument("--seconds", type=float, default=10)
+    parser.add_argument("--seconds", type=float, default=12)
     options = parser.parse_args()
     images = archived_images(options.data / "blood-cells" / "test.zip")
     publish("serving", {bundle.name: compare(bundle, images, options.seconds) for bundle in options.bundles})
