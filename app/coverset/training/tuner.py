@@ -22,7 +22,7 @@ from coverset.model.tuning import Tuning
 # Less than the 0.3 points and 2% that the fast engine may cost on new images, since these few measure it only roughly.
 MOST_ACCURACY_LOST = 0.0015
 MOST_ANSWERS_AT_RISK = 0.005
-MOST_SET_GROWTH = 0.01
+MOST_SET_GROWTH = 0.015
 # Fewer validation images than this can't show that merging tokens is harmless.
 FEWEST_TO_MERGE = 200
 MOST_SAMPLES = 1000
@@ -88,9 +88,11 @@ def tune(
     candidates = candidate_plans(bundle, training)
     for candidate in candidates if merge and len(labels) >= FEWEST_TO_MERGE else candidates[:1]:
         share = sum(candidate.tokens) / sum(candidates[0].tokens)
-        if not passes(f"int8 with {share:.0%} of the tokens", engine_loaders(bundle, candidate)["onnx-int8"]()):
+        if passes(f"int8 with {share:.0%} of the tokens", engine_loaders(bundle, candidate)["onnx-int8"]()):
+            plan = candidate
+        # The other two measures go up and down by luck, but this one only grows.
+        if trials[-1].at_risk > MOST_ANSWERS_AT_RISK:
             break
-        plan = candidate
     reduced = (load for name, load in engine_loaders(bundle, None, bf16=True).items() if name.endswith("-bf16"))
     bf16 = plan is None and any(passes("bf16", load()) for load in reduced)
     return Tuning(plan, Tuning.of(bundle).scope, hashes, bf16), trials

@@ -18,8 +18,6 @@ _SCHEDULES = (
     {3: 1 / 2, 6: 1 / 6, 9: 1 / 12},
     {2: 1 / 2, 5: 1 / 6, 8: 1 / 12},
     {1: 1 / 2, 4: 1 / 5, 7: 1 / 12},
-    {0: 1 / 2, 3: 1 / 5, 6: 1 / 12},
-    {0: 1 / 3, 2: 1 / 6, 5: 1 / 12},
 )
 # With fewer, a merge costs about as much as it saves.
 _FEWEST_TOKENS = 16
@@ -44,7 +42,8 @@ def token_schedules(patches: int, depth: int) -> list[tuple[int, ...]]:
     """From no merging to the most."""
 
     def tokens(shares: dict[int, float], block: int) -> int:
-        share = min((share for start, share in shares.items() if block >= start * depth // 12), default=1)
+        # In the first block the class token has yet to see the image, so its attention says little.
+        share = min((share for start, share in shares.items() if block >= max(1, start * depth // 12)), default=1)
         return max(min(patches, _FEWEST_TOKENS), round(patches * share))
 
     schedules: list[dict[int, float]] = [{}, *(_SCHEDULES if patches > 3 * _FEWEST_TOKENS else ())]
