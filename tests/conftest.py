@@ -1,5 +1,6 @@
 import os
 import shutil
+import subprocess
 import uuid
 from contextlib import ExitStack
 from pathlib import Path
@@ -103,3 +104,17 @@ def run(home, monkeypatch, capsys):
         return stop.value.code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def provider_folder(tmp_path_factory):
+    folder = shutil.copytree(ROOT / "tests" / "support" / "provider", tmp_path_factory.mktemp("sign-in") / "provider")
+    subprocess.run(["npm", "install", "--no-audit", "--no-fund"], cwd=folder, check=True)
+    return folder
+
+
+@pytest.fixture
+def provider(provider_folder):
+    from tests.support.sign_in import Provider
+
+    return Provider(provider_folder)

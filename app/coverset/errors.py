@@ -16,6 +16,10 @@ class InvalidInput(CoversetError, ValueError):
     """An option or a file can't be used as given."""
 
 
+class KeyReused(InvalidInput):
+    """An idempotency key came again, with another request."""
+
+
 class MissingHeader(InvalidInput):
     """No row of a table names the columns that are needed."""
 

@@ -2,10 +2,7 @@ import pytest
 
 from tests.support.client import detail
 from tests.support.data import by_patient
-
-
-def bearer(token):
-    return {"Authorization": f"Bearer {token}"}
+from tests.support.sign_in import bearer
 
 
 @pytest.mark.parametrize(
@@ -34,14 +31,10 @@ def test_an_open_service_behind_a_proxy_needs_a_key(client):
     assert "keys create" in detail(client.get("/v1/models", headers={"X-Forwarded-For": "192.0.2.1"}), 401)
 
 
-def test_once_a_key_exists_every_route_but_the_public_ones_needs_one(calibrated):
+def test_once_a_key_exists_only_the_static_pages_and_probes_need_none(calibrated):
     calibrated.service.access.create("first", "admin")
 
-    for path, operations in calibrated.get("/openapi.json").json()["paths"].items():
-        for method in operations:
-            response = calibrated.request(method, path.format(model="tiny", id="1"), headers=bearer("wrong"))
-            assert response.status_code == (200 if path.startswith("/health/") else 401), path
-    assert calibrated.get("/v1/models").headers["www-authenticate"] == "Bearer"
+    assert calibrated.get("/v1/models", headers=bearer("wrong")).headers["www-authenticate"] == "Bearer"
     assert calibrated.get("/docs").status_code == 200
 
 

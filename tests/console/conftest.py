@@ -23,7 +23,7 @@ def visit(browser, serve):
     """Opens a view. Any script error, breach of the content policy or request to elsewhere fails the test."""
     complaints = []
 
-    def visit(client, view="images", **options):
+    def visit(client, view="images", also=None, **options):
         origin = str(client.base_url).rstrip("/")
 
         def on_message(message):
@@ -33,7 +33,7 @@ def visit(browser, serve):
                 complaints.append(message.text)
 
         def on_request(request):
-            if not request.url.removeprefix("blob:").startswith(f"{origin}/"):
+            if not request.url.removeprefix("blob:").startswith((f"{origin}/", f"{also}/")):
                 complaints.append(request.url)
 
         page = contexts.enter_context(browser.new_context(**options)).new_page()

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tests.conftest import ROOT
+from tests.support.cases import cells, in_folders
 from tests.support.data import by_image, by_patient, png, zipped
 
 pytestmark = pytest.mark.delivery
@@ -29,14 +30,18 @@ def exercise(client, home, run):
     (home / "cells.zip").write_bytes(zipped(by_patient()))
     (home / "no-ids.zip").write_bytes(zipped(by_image(2)))
     (home / "cell.png").write_bytes(png(3, kind=1))
+    (home / "cases.zip").write_bytes(zipped(in_folders()))
+    (home / "case.zip").write_bytes(zipped({f"{n}.png": cell for n, cell in enumerate(cells(90, "sick"))}))
     _, key = client.service.access.create("client", "admin")
 
-    def exercise(*command, **variables):
-        def attempt(archive):
-            arguments = (str(client.base_url), "tiny", archive, "cell.png")
-            return call(*command, *arguments, cwd=home, check=False, COVERSET_KEY=key, **variables)
+    def exercise(runner, for_images, for_cases, **variables):
+        def attempt(example, *arguments):
+            command = (*runner, example, str(client.base_url), *arguments)
+            return call(*command, cwd=home, check=False, COVERSET_KEY=key, **variables)
 
-        refused, answered = attempt("no-ids.zip"), attempt("cells.zip")
+        refused, answered = (attempt(for_images, "tiny", each, "cell.png") for each in ("no-ids.zip", "cells.zip"))
+        case = attempt(for_cases, "own", "cases.zip", "case.zip")
+        assert case.stdout == "single sick\n", case.stderr
         assert "no patient ids" in refused.stderr
         assert "Traceback" not in refused.stderr
         assert answered.stdout == "single lymphocyte\n", answered.stderr
@@ -47,7 +52,8 @@ def exercise(client, home, run):
 def test_the_python_client(exercise, home):
     call("openapi-python-client", "generate", "--path", "openapi.json", "--fail-on-warning", cwd=home)
 
-    exercise(sys.executable, EXAMPLES / "calibrate_and_predict.py", PYTHONPATH="coverset-client")
+    examples = (EXAMPLES / name for name in ("calibrate_and_predict.py", "adapt_and_ask_case.py"))
+    exercise([sys.executable], *examples, PYTHONPATH="coverset-client")
 
 
 def test_the_typescript_client(exercise, home):
@@ -55,4 +61,4 @@ def test_the_typescript_client(exercise, home):
     for command in (["install", "--no-audit", "--no-fund"], ["run", "generate"], ["run", "check"]):
         call("npm", *command, cwd=home)
 
-    exercise("npx", "tsx", "calibrate-and-predict.ts")
+    exercise(["npx", "tsx"], "calibrate-and-predict.ts", "adapt-and-ask-case.ts")

@@ -9,11 +9,24 @@ from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
 from coverset import __version__, console
-from coverset.api import problems
+from coverset.api import idempotency, problems
 from coverset.api.grouping import Grouped
 from coverset.api.observing import Observing
 from coverset.api.predictors import look_up
-from coverset.api.routes import calibrations, cases, health, jobs, models, predictions, record, results, slides
+from coverset.api.routes import (
+    calibrations,
+    cases,
+    health,
+    jobs,
+    messages,
+    models,
+    people,
+    predictions,
+    record,
+    results,
+    slides,
+    validations,
+)
 from coverset.api.shedding import Shedding
 from coverset.cores import core_count
 from coverset.inference.loop import isolating_errors
@@ -54,13 +67,35 @@ def create_app(service: Service | None) -> FastAPI:
     if service:
         app.add_middleware(Shedding, service=service)
     problems.install(app)
-    for resource in (predictions, record, slides, cases, results, models, calibrations, jobs):
+    for resource in (
+        predictions,
+        record,
+        slides,
+        cases,
+        results,
+        messages,
+        models,
+        calibrations,
+        validations,
+        jobs,
+        people,
+    ):
         app.include_router(resource.router, prefix="/v1", responses=problems.responses(401, 403, 404, 422, 500, 503))
     app.include_router(health.router)
-    console.mount(app)
+    if can_sign_in := bool(service and service.access.provider):
+        from coverset.api.routes import sign_in
+
+        app.include_router(sign_in.router, prefix="/v1")
+    console.mount(app, can_sign_in)
     generate = app.openapi
-    app.openapi = cache(lambda: _with_named_bodies(generate()))  # type: ignore[method-assign]
+    app.openapi = cache(lambda: _with_idempotency_keys(_with_named_bodies(generate())))  # type: ignore[method-assign]
     return app
+
+
+def _with_idempotency_keys(schema: dict[str, Any]) -> dict[str, Any]:
+    for operation in (path["post"] for path in schema["paths"].values() if "post" in path):
+        operation.setdefault("parameters", []).append(idempotency.PARAMETER)
+    return schema
 
 
 def _with_named_bodies(schema: dict[str, Any]) -> dict[str, Any]:

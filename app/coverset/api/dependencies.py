@@ -8,11 +8,15 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from coverset.api.loopback import require_local
 from coverset.catalog.loaded_model import LoadedModel
-from coverset.service.access import OWNER, Caller
+from coverset.service.access import LOCAL, Caller
 from coverset.service.wiring import Service
 from coverset.store.uploads import Upload
 
-bearer = HTTPBearer(scheme_name="key", description="From `coverset keys create`.", auto_error=False)
+bearer = HTTPBearer(
+    scheme_name="key",
+    description="From `coverset keys create`, or a token from the sign-in provider.",
+    auto_error=False,
+)
 
 
 async def _service(request: Request) -> Service:
@@ -32,7 +36,7 @@ def identify(request: Request, credentials: Credentials) -> Caller:
 def admit(request: Request, caller: Caller | None) -> Caller:
     if caller is None:
         require_local(request)
-    return caller or OWNER
+    return caller or LOCAL
 
 
 AnyCaller = Annotated[Caller, Depends(identify)]

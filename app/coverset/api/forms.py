@@ -4,6 +4,7 @@ FastAPI's own forms are read whole before the key is checked, and hold up to a m
 """
 
 import asyncio
+import hashlib
 from collections import Counter
 from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from fastapi.concurrency import run_in_threadpool
 from multipart import MultipartError, MultipartSegment, PushMultipartParser, parse_options_header
 from pydantic import BaseModel, ValidationError
 
+from coverset.api.idempotency import HEADER
 from coverset.errors import InvalidInput, Stalled, TooLarge
 from coverset.schemas.options import invalid_options
 from coverset.service.wiring import Service
@@ -29,6 +31,26 @@ _DISK_CHECK_BYTES = 1 << 25
 class Sink(Protocol):
     def begin(self, field: str, name: str) -> None: ...
     def write(self, chunk: bytes) -> None: ...
+
+
+class _Digesting:
+    """Passes files on, and hashes them."""
+
+    def __init__(self, sink: Sink) -> None:
+        self._sink, self._fields = sink, dict[str, Any]()
+
+    def begin(self, field: str, name: str) -> None:
+        self._digest = self._fields.setdefault(field, hashlib.sha256())
+        # Hashing what came before keeps one file's bytes from passing for the start of the next.
+        self._digest.update(self._digest.digest() + repr(name).encode())
+        self._sink.begin(field, name)
+
+    def write(self, chunk: bytes) -> None:
+        self._digest.update(chunk)
+        self._sink.write(chunk)
+
+    def parts(self) -> list[tuple[str, str]]:
+        return sorted((field, digest.hexdigest()) for field, digest in self._fields.items())
 
 
 @dataclass(frozen=True)
@@ -64,7 +86,8 @@ class Form(Generic[Fields]):
         media_type, parameters = parse_options_header(request.headers.get("content-type", ""))
         if media_type != "multipart/form-data":
             raise self.missing_file()
-        reader = _Reader(self, service, sink, int(request.headers.get("content-length", 0)))
+        digesting = _Digesting(sink) if HEADER in request.headers else None
+        reader = _Reader(self, service, digesting or sink, int(request.headers.get("content-length", 0)))
         pause = service.settings.upload_pause_seconds
         try:
             with PushMultipartParser(parameters.get("boundary", "")) as parser:
@@ -80,7 +103,10 @@ class Form(Generic[Fields]):
             ) from None
         except (MultipartError, UnicodeDecodeError):
             raise InvalidInput("The body is not whole multipart/form-data in UTF-8. Send it again.") from None
-        return reader.finish()
+        fields = reader.finish()
+        if digesting:
+            request.state.form_digest = digesting.parts(), fields.model_dump_json()
+        return fields
 
     def missing_file(self) -> InvalidInput:
         names = " or ".join(f"'{name}'" for name in self.one_of)

@@ -10,18 +10,16 @@ from coverset.schemas.options import invalid_options
 
 Body = TypeVar("Body", bound=BaseModel)
 
-_MOST_BYTES = 4096
-
 
 def json_body(model: type[BaseModel]) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": model.model_json_schema()}}}}
 
 
-async def receive_json(request: Request, model: type[Body]) -> Body:
+async def receive_json(request: Request, model: type[Body], most_bytes: int = 4096) -> Body:
     body = b""
     async for chunk in request.stream():
-        if len(body := body + chunk) > _MOST_BYTES:
-            raise TooLarge(f"The body is over {_MOST_BYTES:,} bytes. Send only the fields that /docs lists.")
+        if len(body := body + chunk) > most_bytes:
+            raise TooLarge(f"The body is over {most_bytes:,} bytes. Send only the fields that /docs lists.")
     try:
         return model.model_validate_json(body)
     except ValidationError as error:

@@ -5,9 +5,10 @@ from functools import cache
 from typing import Annotated, Any
 
 from fastapi import Depends, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
 
-from coverset.api.dependencies import Credentials, ModelName, admit, bearer
+from coverset.api.dependencies import Credentials, ModelName, admit, bearer, identify
 from coverset.catalog.loaded_model import Predictor
 from coverset.schemas.options import PredictionOptions
 from coverset.service.access import Caller
@@ -20,6 +21,9 @@ _parsed_queries: dict[bytes, PredictionOptions] = {}
 async def _predictor(
     request: Request, credentials: Credentials, model: ModelName, options: Annotated[PredictionOptions, Query()]
 ) -> tuple[Predictor, Caller]:
+    if credentials and request.state.service.access.is_sign_in(credentials.credentials):
+        # Waiting for the provider in the shared step would hold up the instruments too.
+        await run_in_threadpool(identify, request, credentials)
     # One step, since each nested dependency would cost the busiest route another change of thread.
     found: tuple[Predictor, Caller] = await request.state.look_up((request, credentials, model, options))
     if len(_parsed_queries) < _MOST_QUERIES:

@@ -15,8 +15,8 @@ MEDIA_TYPE = "application/problem+json"
 
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "2"}}
 _MEANINGS = {
-    401: "A key is needed.",
-    403: "The key's role, or the request's Host or Origin, is not allowed.",
+    401: "A key or a sign-in is needed.",
+    403: "The caller's role, or the request's Host or Origin, is not allowed.",
     404: "There is no such thing.",
     408: "The upload stalled.",
     409: "The present state doesn't allow it, as when a model has no usable calibration.",

@@ -11,6 +11,7 @@ import numpy as np
 
 from coverset.calibration.scope_check import ScopeCheck
 from coverset.calibration.scope_fitting import fit_scope
+from coverset.conformal import Sets
 from coverset.conformal.arrays import Flags, Indices
 from coverset.model.case_head import highest_of
 from coverset.model.head import Floats
@@ -32,6 +33,13 @@ class CaseSample(NamedTuple):
 def fewest_images(sizes: Indices) -> int:
     """Half of what all but a twentieth of the calibration's cases have."""
     return int(np.ceil(np.quantile(sizes, 0.05) / 2))
+
+
+def with_unjudged(sets: Sets, sizes: Indices | Floats, fewest: int) -> Sets:
+    """A case that is too small or out of scope rules nothing out."""
+    flags = np.equal(sets.decisions, "out_of_scope") | (sizes < fewest)
+    decisions = np.where(flags, "out_of_scope", sets.decisions).tolist()
+    return replace(sets, in_set=sets.in_set | flags[:, None], decisions=decisions)
 
 
 def fit_case_scope(

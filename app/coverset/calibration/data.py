@@ -1,15 +1,16 @@
-"""What a calibration keeps of its images, and what binds it to one scoring pipeline. It holds no image of theirs."""
+"""What a calibration keeps of its images, and what binds it to one scoring pipeline."""
 
 import hashlib
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from coverset.images.signatures import Signature
 from coverset.inference.engine import Floats, Logits
 from coverset.model.scope import Scope
 
@@ -54,6 +55,10 @@ class CalibrationData:
     cross_fitted: bool = False
     fewest_images: int | None = None
     plan: str | None = None
+    # A 12 by 12 grey sketch of each image, in no order, by which a validation knows altered copies.
+    signatures: Signature | None = None
+    # Not stored here. The store keeps keyed hashes of them, where a purge reaches.
+    patient_ids: Collection[str] = ()
     # Not stored, since they follow from the bundle.
     overlap_notes: Sequence[str] = ()
     # Not stored: the same upload has just made the model.
@@ -100,8 +105,7 @@ class CalibrationData:
             "uniforms": self.uniforms,
             **(self.scope.to_arrays() if self.scope else {}),
         }
-        if self.patients is not None:
-            arrays["patients"] = self.patients
+        arrays |= {name: each for name in ("patients", "signatures") if (each := getattr(self, name)) is not None}
         for index, control in enumerate(self.controls):
             arrays[f"control_{index}"] = np.frombuffer(control, np.uint8)
         for engine, outputs in self.outputs.items():
@@ -118,6 +122,7 @@ class CalibrationData:
                 fingerprint=header["fingerprint"],
                 labels=arrays["labels"],
                 patients=arrays.get("patients"),
+                signatures=arrays.get("signatures"),
                 salt=header["salt"],
                 uniforms=arrays["uniforms"],
                 controls=[arrays[name].tobytes() for name in arrays.files if name.startswith("control_")],

@@ -3,7 +3,6 @@
 import hashlib
 import io
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -12,7 +11,14 @@ from numpy.typing import ArrayLike
 from scipy.special import softmax
 
 from coverset import conformal
-from coverset.calibration.case_scope import CASE_SAMPLE, CaseSample, case_distances, fewest_images, fit_case_scope
+from coverset.calibration.case_scope import (
+    CASE_SAMPLE,
+    CaseSample,
+    case_distances,
+    fewest_images,
+    fit_case_scope,
+    with_unjudged,
+)
 from coverset.calibration.data import CalibrationData, EngineOutputs
 from coverset.calibration.decisions import checked
 from coverset.calibration.scope_check import ScopeCheck
@@ -47,9 +53,7 @@ class CaseModel:
         """A bag that is far smaller than the calibration's, or unlike them, is `out_of_scope`, with every class."""
         logits, distances, sizes = self._measure(bags)
         sets = checked(self.calibration.rule(coverage, confidence).predict(logits), logits, distances, self._check).sets
-        flags = np.equal(sets.decisions, "out_of_scope") | (sizes < (self._data.fewest_images or 1))
-        decisions = np.where(flags, "out_of_scope", sets.decisions).tolist()
-        return replace(sets, in_set=sets.in_set | flags[:, None], decisions=decisions)
+        return with_unjudged(sets, sizes, self._data.fewest_images or 1)
 
     def contributions(self, bag: ArrayLike) -> tuple[Doubles, Floats]:
         """A row for each of the bag's, and the baseline. Together they add up to the bag's logits."""

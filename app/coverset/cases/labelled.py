@@ -26,7 +26,7 @@ from coverset.inference.loop import infer
 from coverset.inference.runner import Runner
 from coverset.model.case_head import pool
 from coverset.model.head import Floats
-from coverset.model.overlap import OverlapCheck
+from coverset.model.overlap import OverlapCheck, Refuse
 from coverset.model.scope import Scope, resaving_changes
 from coverset.model.training_hashes import TrainingHashes
 from coverset.training.variations import varied
@@ -66,12 +66,21 @@ class PooledUpload:
         return [each.digest for each in self.cases]
 
     @property
+    def images(self) -> list[LabelledCase]:
+        """A case stands where an image does."""
+        return [each.case for each in self.cases]
+
+    @property
+    def signatures(self) -> Signature:
+        return np.concatenate([each.signatures for each in self.cases])
+
+    @property
     def labels(self) -> Indices:
         return np.array([each.case.label for each in self.cases])
 
     @property
     def patients(self) -> Indices:
-        return patient_numbers([each.case for each in self.cases])
+        return patient_numbers(self.images)
 
     @property
     def sizes(self) -> Indices:
@@ -111,11 +120,12 @@ def pool_cases(
     limits: Limits,
     progress: Callable[[int, int], None],
     variations: int = 0,
+    seen: Refuse | None = None,
 ) -> PooledUpload:
     """Each image goes through each named engine once. What an earlier attempt finished is not redone."""
     bundle, total, done = engines.bundle, int(count_images(labelled).sum()), 0
     sizing, runners = bundle.config.preprocessing, [*map(engines.runner, names)]
-    overlap = OverlapCheck(TrainingHashes.load(bundle.path), engines.tuning.hashes, sizing, limits)
+    overlap = OverlapCheck(TrainingHashes.load(bundle.path), engines.tuning.hashes, sizing, limits, seen)
     # Another machine may resume the job with other engines.
     run = hashlib.sha256(repr((bundle.fingerprint, names)).encode()).hexdigest()[:16]
     pooled, faults = list[PooledCase](), list[Fault]()

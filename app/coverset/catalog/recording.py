@@ -5,14 +5,20 @@ from coverset.store.predictions import Entry
 from coverset.store.tables import now
 
 
-def record_entry(digest: bytes, key_id: str | None, patient_hash: str | None, reference_hash: str | None) -> Entry:
+def record_entry(
+    digest: bytes,
+    key_id: str | None,
+    patient_hash: str | None,
+    reference_hash: str | None,
+    request_hash: str | None = None,
+) -> Entry:
     """What was asked about, and by whom."""
     whose = {
         "patient_hash": patient_hash,
         "reference_hash": reference_hash,
         "unit_hash": patient_hash or reference_hash,
     }
-    return {"image_hash": digest.hex(), "key_id": key_id, **whose}
+    return {"image_hash": digest.hex(), "key_id": key_id, "request_hash": request_hash, **whose}
 
 
 def record_row(entry: Entry, prediction: Prediction) -> Entry:

@@ -10,11 +10,13 @@ from coverset.cli.adapt import adapt, retire
 from coverset.cli.calibrate import activate, calibrate
 from coverset.cli.evaluate import evaluate
 from coverset.cli.importing import import_model
-from coverset.cli.operate import backup, move_store, openapi, purge, serve, worker
+from coverset.cli.operate import audit, backup, move_store, openapi, purge, serve, worker
 from coverset.cli.output import print_error
 from coverset.cli.predict import predict
 from coverset.cli.train import train
 from coverset.cli.tune import tune
+from coverset.cli.validate import validate
+from coverset.cli.watch import watch
 from coverset.errors import CoversetError
 
 app = typer.Typer(
@@ -23,8 +25,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-_FOR_MODELS = (serve, adapt, predict, calibrate, activate, evaluate, train, tune, retire)
-for command in (*_FOR_MODELS, worker, backup, purge, move_store, openapi):
+_FOR_MODELS = (serve, adapt, predict, calibrate, activate, validate, evaluate, train, tune, retire)
+for command in (*_FOR_MODELS, watch, worker, audit, backup, purge, move_store, openapi):
     app.command()(command)
 app.command("import")(import_model)
 app.add_typer(keys.app, name="keys")

@@ -1,30 +1,34 @@
 """`coverset adapt` and `coverset retire`."""
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from coverset.cli.arguments import ALLOW_EMPTY, AsJson, Confidence, Coverage, Ignore, Merge
+from coverset.cli.arguments import (
+    ALLOW_EMPTY,
+    AsJson,
+    Confidence,
+    Coverage,
+    Ignore,
+    LabelledData,
+    LabelTable,
+    Merge,
+    Unit,
+)
 from coverset.cli.calibrate import show_calibration
 from coverset.cli.importing import TileMicrons
-from coverset.cli.output import progress_bar, say
+from coverset.cli.output import say
 from coverset.conformal import Method, Score
-from coverset.errors import CoversetError, FaultyRows
 
 
 def adapt(
-    data: Annotated[
-        Path, typer.Argument(exists=True, help="A folder or archive of labelled images or annotated slides.")
-    ],
+    data: LabelledData,
     name: Annotated[str, typer.Option(help="The new model's name.")],
     base: Annotated[
         list[str] | None, typer.Option(help="A served model. With several, or none, the best is chosen.")
     ] = None,
-    labels: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="A table of labels.")] = None,
-    unit: Annotated[
-        Literal["patient", "image"] | None, typer.Option(help="'image' assumes one image from each patient.")
-    ] = None,
+    labels: LabelTable = None,
+    unit: Unit = None,
     level: Annotated[Literal["image", "case"], typer.Option(help="'case' takes one label for each case.")] = "image",
     coverage: Coverage = None,
     merge: Merge = None,
@@ -41,6 +45,7 @@ def adapt(
 ) -> None:
     """Make a model with your own classes, and its calibration, from labelled images and a base model."""
     given = dict(locals())
+    from coverset.cli.jobs import run_job
     from coverset.schemas.models import Adaptation
     from coverset.schemas.options import AdaptOptions
     from coverset.service.wiring import open_service
@@ -48,12 +53,8 @@ def adapt(
     options = AdaptOptions(**{key: given[key] for key in AdaptOptions.model_fields if given.get(key) is not None})
     with open_service() as service:
         job = service.adaptations.submit_path(data, labels, options)
-        for note in job.notes:
-            say(note, stderr=True)
-        with progress_bar("Adapting") as progress:
-            job = service.jobs.run_here(job.id, progress)
-    if not isinstance(job.result, Adaptation):
-        raise FaultyRows(job.error.detail, job.error.faults) if job.error else CoversetError("The job was cancelled.")
+        job = run_job(service, job, "Adapting")
+    assert isinstance(job.result, Adaptation)
     if as_json:
         return print(job.result.model_dump_json(indent=2))
     say(f"Made model '{name}' on the base '{job.result.base}'.")

@@ -1,9 +1,15 @@
 """Options that several commands share."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Literal
 
 import typer
 
+LabelledData = Annotated[
+    Path, typer.Argument(exists=True, help="A folder or archive of labelled images or annotated slides.")
+]
+LabelTable = Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="A table of labels.")]
+Unit = Annotated[Literal["patient", "image"] | None, typer.Option(help="'image' assumes one image from each patient.")]
 ModelName = Annotated[str, typer.Option("--model", "-m", help="The model's name.")]
 Coverage = Annotated[list[str] | None, typer.Option(help="As 0.9 for every class, or HSIL:0.99 for one. Repeatable.")]
 Merge = Annotated[

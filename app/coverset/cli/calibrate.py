@@ -2,12 +2,22 @@
 
 import shlex
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from coverset.cli.arguments import ALLOW_EMPTY, AsJson, Confidence, Coverage, Ignore, Merge, ModelName
+from coverset.cli.arguments import (
+    ALLOW_EMPTY,
+    AsJson,
+    Confidence,
+    Coverage,
+    Ignore,
+    LabelledData,
+    LabelTable,
+    Merge,
+    ModelName,
+    Unit,
+)
 from coverset.cli.output import print_table, progress_bar, say
 from coverset.conformal import Method, Score
 from coverset.errors import InvalidInput, NotFound
@@ -17,14 +27,10 @@ if TYPE_CHECKING:
 
 
 def calibrate(
-    data: Annotated[
-        Path, typer.Argument(exists=True, help="A folder or archive of labelled images or annotated slides.")
-    ],
+    data: LabelledData,
     model: ModelName,
-    labels: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="A table of labels.")] = None,
-    unit: Annotated[
-        Literal["patient", "image"] | None, typer.Option(help="'image' assumes one image from each patient.")
-    ] = None,
+    labels: LabelTable = None,
+    unit: Unit = None,
     coverage: Coverage = None,
     merge: Merge = None,
     ignore: Ignore = None,

@@ -62,6 +62,8 @@ def import_model(
         prefer_ema=ema,
         backbone=backbone,
     )
+    from coverset.service.wiring import note_in_trail
+
     config = import_bundle(source, destination, options)
     sizing = config.preprocessing
     typer.echo(
@@ -79,6 +81,7 @@ def import_model(
         if backbone
         else "Next, run `coverset calibrate` on patients that it has never seen."
     )
+    note_in_trail("model_made", name, by="import")
     if samples:
         tune(samples, name)
 

@@ -12,7 +12,10 @@ app = typer.Typer(help="Create, list and revoke access keys.", no_args_is_help=T
 @app.command()
 def create(
     name: Annotated[str, typer.Option(help="Who or what holds it.")] = "",
-    role: Annotated[Literal["predict", "admin"], typer.Option(help="Admins also calibrate and activate.")] = "predict",
+    role: Annotated[
+        Literal["predict", "review", "admin"],
+        typer.Option(help="'review' also sees every answer. 'admin' also calibrates and purges."),
+    ] = "predict",
 ) -> None:
     """Print a new key. From the first key on, the service needs one."""
     from coverset.service.wiring import open_service

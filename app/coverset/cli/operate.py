@@ -1,4 +1,4 @@
-"""`coverset serve`, `backup` and `openapi`."""
+"""`coverset serve`, `backup`, `purge`, `audit` and the other commands that run the service."""
 
 import json
 import signal
@@ -24,11 +24,13 @@ def serve(
 
 def backup(folder: Annotated[Path, typer.Argument(file_okay=False, help="A new or empty folder.")]) -> None:
     """Copy the store's calibrations, record, slide results and keys. The service may keep running."""
+    from coverset.service.access import OWNER
     from coverset.service.wiring import open_service
     from coverset.store.copying import back_up
 
     with open_service(existing=True) as service:
         back_up(service.store, folder)
+        service.trail.note("exported", OWNER, what="backup")
     say(f"Backed up to {folder}, without the models: copy {service.settings.models} too.")
     say("To restore, stop the service and make a copy of the backup its COVERSET_STORE.")
 
@@ -66,10 +68,37 @@ def purge(
 ) -> None:
     """Delete for good a patient's predictions, outcomes, slides and cases, or the old ones."""
     from coverset.schemas.wording import listed
+    from coverset.service.access import OWNER
     from coverset.service.record import Purge
     from coverset.service.wiring import open_service
 
     before = None if older_than is None else datetime.now(UTC) - timedelta(days=older_than)
     with open_service(existing=True) as service:
-        purged = service.record.purge(Purge(patient=patient, before=before))
+        purged = service.record.purge(Purge(patient=patient, before=before), OWNER)
     say(f"Deleted {listed([f'{count} {name}' for name, count in purged], 'and')}.")
+
+
+def audit(
+    limit: Annotated[int, typer.Option(min=1, help="How many of the newest entries to show.")] = 100,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, an entry a line.")] = False,
+) -> None:
+    """Show who did what, newest first."""
+    from coverset.service.trail import AuditSearch
+    from coverset.service.wiring import open_service
+
+    with open_service(existing=True) as service:
+        entries = list((page := service.trail.search(AuditSearch())).results)
+        while page.next_cursor and len(entries) < limit:
+            entries += (page := service.trail.search(AuditSearch(limit=1000, cursor=page.next_cursor))).results
+    if as_json:
+        return print(*(each.model_dump_json() for each in entries[:limit]), sep="\n")
+    rows = (
+        (
+            f"{each.created_at:%Y-%m-%d %H:%M:%S}",
+            f"{each.actor.name or each.actor.key_id} ({each.actor.kind})",
+            *(each.action, each.model, each.target),
+            ", ".join(f"{name}: {value}" for name, value in each.details.items()),
+        )
+        for each in entries[:limit]
+    )
+    print_table(["when (UTC)", "who", "what", "model", "id", "details"], rows)

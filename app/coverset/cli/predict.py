@@ -40,6 +40,7 @@ def predict(
     from coverset.exports.tables import batch_csv, batch_json
     from coverset.images.slides.locating import is_slide
     from coverset.schemas.options import PredictionOptions, SlideOptions, Subject
+    from coverset.service.access import OWNER
     from coverset.service.predictions import PredictionRequest
     from coverset.service.wiring import open_service
 
@@ -74,7 +75,7 @@ def predict(
             form: Literal["table", "json", "csv"] = "json" if as_json else "csv" if as_csv else "table"
             failures = predict_slides(service, loaded, options, paths, details, output, form)
         else:
-            request = PredictionRequest(predictor, Subject(patient=patient, reference=reference), key_id=None)
+            request = PredictionRequest(predictor, Subject(patient=patient, reference=reference), OWNER)
             items = tallied(service.predictions.predict_paths(request, paths))
             if as_json or as_csv:
                 classes = predictor.rule.class_map

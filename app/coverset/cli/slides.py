@@ -57,7 +57,7 @@ def write_exports(service: Service, job: Job, folder: Path) -> None:
     assert job.result is not None
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "summary.json").write_text(job.result.model_dump_json(indent=2), encoding="utf-8")
-    for export in (each for each in EXPORTS if each.kind == job.kind):
+    for export in (each for each in EXPORTS if job.kind in each.kinds):
         # A case of images has no map.
         with suppress(NotFound):
             content = service.jobs.export(job.id, export, OWNER)

@@ -81,6 +81,7 @@ def train(
     chosen = replace(PRESETS[recipe], **{field: value for field, value in changes.items() if value is not None})
     if chosen.held_out_share and held_out is None:
         held_out = Path(f"{name}-held-out.zip")
+    from coverset.service.wiring import note_in_trail
     from coverset.training import trainer
 
     with staged_progress() as progress:
@@ -97,6 +98,7 @@ def train(
         )
     typer.echo("\n".join(summary(result)))
     typer.echo(f"Saved {destination}. Next, run `coverset calibrate` on {held_out or 'other patients'}.")
+    note_in_trail("model_made", name, by="train")
 
 
 def _source(architecture: str, settings: Settings) -> str:

@@ -24,6 +24,7 @@ def tune(
     """Give a model a faster engine. `train` does this by itself."""
     from coverset.catalog.folders import bundle_path
     from coverset.service.settings import Settings
+    from coverset.service.wiring import note_in_trail
     from coverset.training.tuning import tune_on
 
     settings = Settings()
@@ -44,3 +45,4 @@ def tune(
         )
         print_table(["engine", "accuracy points lost", "at risk", "set size", "passed"], rows)
     say(f"Model '{model}' is tuned. Calibrate it on other images for that to take full effect.")
+    note_in_trail("model_tuned", model)

@@ -17,7 +17,7 @@ _POLICY = (
 )
 
 
-def mount(app: FastAPI) -> None:
+def mount(app: FastAPI, can_sign_in: bool) -> None:
     """The files hold no data, so they need no key."""
 
     @app.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
@@ -26,7 +26,11 @@ def mount(app: FastAPI) -> None:
 
     @app.get("/console/exports.js", include_in_schema=False)
     async def exports() -> Response:
-        offered = [{"name": each.name, "kind": each.kind, "title": each.title} for each in EXPORTS if each.title]
+        offered = [{"name": each.name, "kind": each.kinds[0], "title": each.title} for each in EXPORTS if each.title]
         return Response(f"export const EXPORTS = {json.dumps(offered)};\n", media_type="text/javascript")
+
+    @app.get("/console/settings.js", include_in_schema=False)
+    async def settings() -> Response:
+        return Response(f"export const CAN_SIGN_IN = {json.dumps(can_sign_in)};\n", media_type="text/javascript")
 
     app.mount("/console", StaticFiles(directory=_HERE / "static"), name="console")

@@ -21,11 +21,16 @@ class Export:
     """
 
     name: str
-    kind: str
+    kinds: tuple[str, ...]
     media_type: str
     title: str | None
     description: str
     write: Callable[[Any, Path], Iterator[str]] | None = None
+
+    @property
+    def is_for_viewing(self) -> bool:
+        """A part of a page, which the trail doesn't count as an export."""
+        return self.name in ("thumbnail.png", "overlay.png")
 
     def content(self, result: object, folder: Path) -> Iterator[bytes]:
         """Any error is raised before the first byte."""
@@ -36,20 +41,21 @@ def _from_tiles(write: Callable[[Any, Any], Iterator[str]]) -> Callable[[Any, Pa
     return lambda summary, folder: write(summary, np.load(folder / TILES_FILE, mmap_mode="r"))
 
 
+_SLIDE = ("slide",)
 _ROWS = "A row for each tile: its place in level-0 pixels, probabilities, p-values, set and decision."
 _QUPATH = "The tiles, to import into QuPath."
 _OVERLAY = "The heat map's colours alone, to lay over the thumbnail. The job's result has their legend."
 _IMAGES = "A row for each of a case's images or tiles: its contribution to each score or, for counts, probabilities."
 EXPORTS = [
-    Export("tiles.csv", "slide", "text/csv", "Tiles (CSV)", _ROWS, _from_tiles(tiles_csv)),
-    Export("tiles.geojson", "slide", "application/geo+json", "Tiles for QuPath", _QUPATH, _from_tiles(tiles_geojson)),
-    Export("heatmap.png", "slide", "image/png", "Heat map", "The tiles' answers over the tissue, with a legend."),
+    Export("tiles.csv", _SLIDE, "text/csv", "Tiles (CSV)", _ROWS, _from_tiles(tiles_csv)),
+    Export("tiles.geojson", _SLIDE, "application/geo+json", "Tiles for QuPath", _QUPATH, _from_tiles(tiles_geojson)),
+    Export("heatmap.png", _SLIDE, "image/png", "Heat map", "The tiles' answers over the tissue, with a legend."),
     Export(
-        "mask.png", "slide", "image/png", "Tissue mask", "White where tissue was found. It has the thumbnail's size."
+        "mask.png", _SLIDE, "image/png", "Tissue mask", "White where tissue was found. It has the thumbnail's size."
     ),
-    Export("thumbnail.png", "slide", "image/png", None, "The scanned area."),
-    Export("overlay.png", "slide", "image/png", None, _OVERLAY),
-    Export(REPORT_FILE, "case", "text/html", None, "A case's report, on one page."),
-    Export("images.csv", "case", "text/csv", None, _IMAGES, images_csv),
-    Export(MAP_FILE, "case", "image/png", None, "For a case of slides: where its tiles speak for each class."),
+    Export("thumbnail.png", _SLIDE, "image/png", None, "The scanned area."),
+    Export("overlay.png", _SLIDE, "image/png", None, _OVERLAY),
+    Export(REPORT_FILE, ("case", "validation"), "text/html", None, "A case's or a validation's report, to print."),
+    Export("images.csv", ("case",), "text/csv", None, _IMAGES, images_csv),
+    Export(MAP_FILE, ("case",), "image/png", None, "For a case of slides: where its tiles speak for each class."),
 ]

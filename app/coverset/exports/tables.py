@@ -53,14 +53,26 @@ def batch_json(items: Iterable[BatchItem]) -> Iterator[str]:
 
 
 RECORD_COLUMNS = ["id", "created_at", "model", "calibration", "decision", "prediction_set", "likeliest", "probability"]
-RECORD_COLUMNS += ["outcome", "audited", "covered", "image_hash", "key_id"]
+RECORD_COLUMNS += ["outcome", "audited", "covered", "image_hash", "key_id", "outcome_by", "outcome_at", "headline"]
+RECORD_COLUMNS += ["not_ruled_out", "ignored", "coverage", "guaranteed", "alarm", "level"]
+RECORD_COLUMNS += ["patient", "reference", "patient_code", "reference_code"]
+_NO_CLASS = "None of these"
 
 
-def record_row(found: RecordedPrediction) -> str:
-    likeliest, review = found.likeliest, ["", "", ""]
+def record_row(found: RecordedPrediction, patient: str | None, reference: str | None) -> str:
+    likeliest, review, reviewer = found.likeliest, ["", "", ""], ["", ""]
     for outcome in found.outcomes[-1:]:
         covered = found.diagnoses.get(outcome.label or "") in found.prediction_set
-        review = [outcome.label or "", str(outcome.audited), str(covered)]
+        review = [outcome.label or _NO_CLASS, str(outcome.audited), str(covered)]
+        reviewer = [outcome.entered_by or outcome.key_id or "", outcome.created_at.isoformat()]
     answer = [found.decision, "|".join(found.prediction_set), likeliest, found.probabilities[likeliest]]
     source = [found.id, found.created_at.isoformat(), found.model, found.calibration.id]
-    return csv_line([*source, *answer, *review, found.image_hash, found.key_id])
+    words = [found.headline, "|".join(each.label for each in found.classes if each.is_forced), "|".join(found.ignored)]
+    levels = {each.label: each.guarantee.coverage for each in found.classes}
+    asked = "|".join(f"{label}:{level}" for label, level in levels.items())
+    guaranteed = all(each.guarantee.guaranteed for each in found.classes)
+    promise = [asked if len({*levels.values()}) > 1 else max(levels.values()), guaranteed, bool(found.alarms)]
+    # A spreadsheet would take some codes for numbers, and round them.
+    codes = [code and f"#{code}" for code in (found.patient_code, found.reference_code)]
+    first = [*source, *answer, *review, found.image_hash, found.key_id]
+    return csv_line([*first, *reviewer, *words, *promise, found.calibration.level, patient, reference, *codes])

@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from sqlalchemy import Connection
+
 from coverset.calibration.upload_check import check_labelled
 from coverset.catalog.loaded_model import LoadedModel
 from coverset.inference.engine_choice import Engines
@@ -20,6 +22,7 @@ from coverset.model.bundle_folder import write_bundle
 from coverset.model.training_hashes import TrainingHashes
 from coverset.schemas.models import Adaptation
 from coverset.schemas.options import AdaptOptions, resolve_unit
+from coverset.store import trail
 from coverset.training.tuner import for_new_head
 
 _EMBEDDING_SHARE = 0.9
@@ -38,15 +41,21 @@ def run_adaptation(attempt: Attempt) -> LastStep:
         model, base = LoadedModel(_save(attempt, options.name, made), attempt.store.database), made.base
         unit = resolve_unit(base.labelled.has_patients, options.unit)
         data = calibration_data(model.engines, base.names, made.scored, base.labelled, unit)
-    save, notes = saving(model, replace(data, cross_fitted=not exact, adapted=True), options, attempt.job["key_id"]), []
+    data, notes = replace(data, cross_fitted=not exact, adapted=True), []
+    save, base_name = saving(attempt.store, model, data, options, attempt.actor), base.engines.bundle.name
     if model.config.tile_microns and not options.tile_microns:
         notes.append(
             f"Slides will be cut into tiles of {model.config.tile_microns:g} µm, as for the base. If your images show "
             "another size, adapt again with `tile_microns`."
         )
-    return lambda connection: Adaptation(
-        kind="adaptation", model=model.name, base=base.engines.bundle.name, calibration=save(connection), notes=notes
-    )
+
+    def finish(connection: Connection) -> Adaptation:
+        trail.add(connection, "model_made", attempt.actor, model.name, by="adapt", base=base_name)
+        return Adaptation(
+            kind="adaptation", model=model.name, base=base_name, calibration=save(connection), notes=notes
+        )
+
+    return finish
 
 
 def _open_bases(attempt: Attempt, options: AdaptOptions, files: ExitStack) -> Iterator[Base]:

@@ -4,8 +4,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from coverset.cases.labelled import PooledUpload, count_images, pool_cases
 from coverset.images.cases import OpenCases
 from coverset.images.labelled import patient_numbers
@@ -44,15 +42,15 @@ def adapt_cases(attempt: Attempt, opening: Iterable[Base], exact: bool) -> Adapt
         choices, draws, taught[0].labels, taught[0].patients, len(labelled.classes), base.keep_going, engines
     )
 
-    base, own, pooled = bases[choice], taught[choice].cases, candidates[choice].only(calibrating)
+    base, own, pooled = bases[choice], taught[choice], candidates[choice].only(calibrating)
     logits = (head.logits(pooled.vectors) if exact else out_of_fold).swapaxes(0, 1)[: len(base.names)]
     network = base.engines.bundle
     config = replace(base.config, classes=labelled.classes, image_classes=image_classes[choice])
     return Adapted(
         base,
         Bundle(network.path, config, network.weights, network.head, head),
-        [each.case for each in own],
-        [digest for each in own for digest in each.hashes],
-        np.concatenate([each.signatures for each in own]),
+        own.images,
+        [digest for each in own.cases for digest in each.hashes],
+        own.signatures,
         replace(pooled, logits=logits),
     )

@@ -14,6 +14,7 @@ from coverset.images import Limits
 from coverset.jobs.scoring import OnProgress
 from coverset.store import jobs
 from coverset.store.home import Store
+from coverset.store.trail import Actor
 from coverset.store.uploads import Upload
 
 _REPORT_SECONDS = 0.5
@@ -36,6 +37,12 @@ class Attempt:
     _abandon: threading.Event
     _watch: OnProgress | None
     _reported: float = field(default_factory=time.monotonic)
+
+    @property
+    def actor(self) -> Actor:
+        """Version 0.1.0 noted only the key."""
+        key_id = self.job["key_id"]
+        return Actor(**self.job["actor"]) if self.job["actor"] else Actor("key" if key_id else "local", "", key_id)
 
     def report(self, done: float, total: float) -> None:
         if self._abandon.is_set():

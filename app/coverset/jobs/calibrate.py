@@ -17,7 +17,9 @@ from coverset.jobs.scoring import score
 from coverset.model.bundle import ModelConfig
 from coverset.schemas.calibrations import StoredCalibration
 from coverset.schemas.options import CalibrationOptions
-from coverset.store import calibrations
+from coverset.store import calibrations, trail
+from coverset.store.home import Store
+from coverset.store.trail import Actor
 
 Save = Callable[[Connection], StoredCalibration]
 
@@ -28,7 +30,7 @@ def run_calibration(attempt: Attempt) -> LastStep:
     config, limits, alive = with_merged_names(model, class_map), attempt.limits, lambda: attempt.report(0, 1)
     with config.open_labelled(*upload.labelled(), limits, upload.folder, alive) as labelled:
         data = score(model.engines, labelled, options.unit, limits, attempt.report, class_map=class_map)
-    return saving(model, data, options, attempt.job["key_id"])
+    return saving(attempt.store, model, data, options, attempt.actor)
 
 
 def with_merged_names(model: LoadedModel, class_map: ClassMap) -> ModelConfig:
@@ -36,7 +38,7 @@ def with_merged_names(model: LoadedModel, class_map: ClassMap) -> ModelConfig:
     return replace(model.config, classes=(*class_map.classes, *class_map.new_names))
 
 
-def saving(model: LoadedModel, data: CalibrationData, options: CalibrationOptions, key_id: str | None) -> Save:
+def saving(store: Store, model: LoadedModel, data: CalibrationData, options: CalibrationOptions, actor: Actor) -> Save:
     """Return the step that stores the calibration, and may activate it, inside the caller's transaction."""
     engine, stored = next(iter(data.outputs)), model.calibrations
     summary = thresholds.summarise(data, engine, model.config.classes, options, "uploaded")
@@ -51,9 +53,11 @@ def saving(model: LoadedModel, data: CalibrationData, options: CalibrationOption
         id, active_id = uuid.uuid4().hex, stored.active_id(connection)
         active = stored.find(connection, active_id) if active_id and active_id != unusable else None
         judged, activates = activation.decide(summary, misfits, active, options.activate)
-        stored.add(connection, judged, data, id=id, source="uploaded", key_id=key_id)
+        stored.add(connection, judged, data, id=id, source="uploaded", key_id=actor.key_id)
+        calibrations.add_patients(connection, id, map(store.labelled_patient_hash, data.patient_ids))
+        trail.add(connection, "calibration_made", actor, model.name, id)
         if activates:
-            calibrations.activate(connection, model.name, id, key_id)
+            calibrations.activate(connection, model.name, id, actor)
         return stored.find(connection, id)
 
     return save

@@ -16,7 +16,7 @@ from coverset.images.signatures import Signature
 from coverset.inference.engine_choice import Engines
 from coverset.inference.loop import DECODERS, infer
 from coverset.model.head import Floats
-from coverset.model.overlap import OverlapCheck
+from coverset.model.overlap import OverlapCheck, Refuse
 from coverset.model.scope import Scope, resaving_changes
 from coverset.model.training_hashes import TrainingHashes
 from coverset.training.variations import varied
@@ -87,10 +87,11 @@ def embed(
     progress: OnProgress,
     file: IO[bytes],
     views: int = 1,
+    seen: Refuse | None = None,
 ) -> Embedded:
     """Every engine that `names` lists sees each image as it is, and the first also sees `views` - 1 variations."""
     sizing = engines.bundle.config.preprocessing
-    overlap = OverlapCheck(TrainingHashes.load(engines.bundle.path), engines.tuning.hashes, sizing, limits)
+    overlap = OverlapCheck(TrainingHashes.load(engines.bundle.path), engines.tuning.hashes, sizing, limits, seen)
     scan = LabelledScan(labelled, sizing, limits, overlap.problem, progress, DECODERS)
     stride = max(1, min(_RESAVED_ONE_IN, len(labelled.images) // 32))
     found: list[tuple[bytes, LabelledImage, Signature]] = []

@@ -11,10 +11,12 @@ from coverset.jobs.analyse_slide import run_slide
 from coverset.jobs.answer_case import run_case
 from coverset.jobs.attempt import Attempt, LastStep
 from coverset.jobs.calibrate import run_calibration
+from coverset.jobs.validate import run_validation
 from coverset.schemas.calibrations import StoredCalibration
 from coverset.schemas.cases import CaseAnswer, CaseCounts
 from coverset.schemas.models import Adaptation
 from coverset.schemas.slides import SlideSummary
+from coverset.schemas.validations import Validation
 
 
 @dataclass(frozen=True)
@@ -36,4 +38,5 @@ KINDS = {
     "slide": JobKind(run_slide, SlideSummary, shared=False, purged_as="slides"),
     "case": JobKind(run_case, CaseAnswer | CaseCounts, shared=False, purged_as="cases"),
     "adaptation": JobKind(run_adaptation, Adaptation, shared=True, purged_as=None),
+    "validation": JobKind(run_validation, Validation, shared=True, purged_as=None),
 }

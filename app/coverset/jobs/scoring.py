@@ -76,5 +76,7 @@ def calibration_data(
         notes=notes,
         fewest_images=fewest_images(embedded.sizes) if isinstance(embedded, PooledUpload) else None,
         plan=engines.plan,
+        signatures=np.unique(embedded.signatures, axis=0),
+        patient_ids={each.patient for each in embedded.images if each.patient},
         overlap_notes=overlap_notes(engines.bundle.path, labelled.has_patients),
     )

@@ -1,5 +1,6 @@
 """Decides whether a labelled image overlaps with the data that made a model."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from PIL import Image
@@ -10,9 +11,14 @@ from coverset.images.preprocessing import pixel_digest
 from coverset.images.signatures import is_plain
 from coverset.model.training_hashes import TrainingHashes
 
+Refuse = Callable[[LabelledImage, PreparedImage], str | None]
+
 
 class OverlapCheck:
-    """`trained_on` is None for an imported model, and `tuned_on` for one that was never tuned. Safe on any thread."""
+    """`trained_on` is None for an imported model, and `tuned_on` for one that was never tuned. Safe on any thread.
+
+    `also` may find a further reason against an image.
+    """
 
     def __init__(
         self,
@@ -20,7 +26,9 @@ class OverlapCheck:
         tuned_on: TrainingHashes | None,
         preprocessing: Preprocessing,
         limits: Limits,
+        also: Refuse | None = None,
     ) -> None:
+        self._also = also
         self._trained_on, self._colour, self._limits = trained_on, preprocessing.colour, limits
         self._uses = {
             use: hashes for use, hashes in (("trained or validated", trained_on), ("tuned", tuned_on)) if hashes
@@ -41,7 +49,7 @@ class OverlapCheck:
             return f"This is a flipped, turned, resized or recompressed copy of an image that the model was {use} on."
         if self._trained_on and image.patient is not None and self._trained_on.has_patient(image.patient):
             return "The model was trained or validated on this patient."
-        return None
+        return self._also(image, prepared) if self._also else None
 
     def _use_of(self, digests: list[bytes]) -> str | None:
         return next((use for use, hashes in self._uses.items() if any(map(hashes.has_image, digests))), None)
@@ -57,15 +65,16 @@ class OverlapCheck:
         return self._use_of([pixel_digest(whole.transpose(turn)) for turn in Image.Transpose])
 
 
-def overlap_notes(bundle_path: Path, has_patients: bool) -> list[str]:
+def overlap_notes(bundle_path: Path, has_patients: bool, use: str = "calibration") -> list[str]:
     """What the check could not rule out, for a calibration with or without patient ids."""
-    hashes, ending = TrainingHashes.load(bundle_path), "was not checked. If it did, the guarantee doesn't hold."
+    harm = "the guarantee doesn't hold" if use == "calibration" else "these figures flatter it"
+    hashes, ending = TrainingHashes.load(bundle_path), f"was not checked. If it did, {harm}."
     if hashes is None:
-        return [f"The model was imported, so whether it trained on the calibration's images {ending}"]
+        return [f"The model was imported, so whether it trained on the {use}'s images {ending}"]
     notes = []
     if "base" in hashes.gaps:
-        notes.append(f"The model's base was imported, so whether that trained on the calibration's images {ending}")
+        notes.append(f"The model's base was imported, so whether that trained on the {use}'s images {ending}")
     if not (hashes.checks_patients and has_patients):
         subject = "model or its base" if "patients" in hashes.gaps else "model"
-        notes.append(f"Whether the {subject} trained on other images of the calibration's patients {ending}")
+        notes.append(f"Whether the {subject} trained on other images of the {use}'s patients {ending}")
     return notes

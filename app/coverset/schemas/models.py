@@ -1,5 +1,6 @@
 """A served model, and the service's readiness."""
 
+from datetime import datetime
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -7,6 +8,12 @@ from pydantic import BaseModel, Field
 from coverset.images import Level
 from coverset.schemas.calibrations import StoredCalibration
 from coverset.schemas.predictions import Alarm
+
+
+class LastValidation(BaseModel):
+    job_id: str = Field(description="The job that has its result and its report.")
+    passed: bool
+    created_at: datetime
 
 
 class Model(BaseModel):
@@ -25,6 +32,7 @@ class Model(BaseModel):
         False, description="Whether its active calibration can flag images that are unlike its own."
     )
     calibration: StoredCalibration | None = Field(None, description="The active one.")
+    validation: LastValidation | None = Field(None, description="The active calibration's latest, if it has any.")
     alarms: list[Alarm] = Field([], description="While one rings, the calibration above is shown as not guaranteed.")
 
 

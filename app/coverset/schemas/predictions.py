@@ -18,6 +18,11 @@ class ClassAnswer(ClassThreshold):
     probability: float = Field(examples=[0.93])
     p_value: float = Field(examples=[0.61])
 
+    @property
+    def is_forced(self) -> bool:
+        """In the set because it can't be ruled out, rather than because it fits."""
+        return self.added or self.guarantee.always_included
+
 
 class CalibrationUsed(BaseModel):
     id: str
@@ -94,12 +99,15 @@ class Outcome(BaseModel):
     audited: bool
     created_at: datetime
     key_id: str | None
+    entered_by: str | None = Field(None, description="The name of the person or of the key.")
 
 
 class RecordedPrediction(Prediction):
     created_at: datetime
     image_hash: str = Field(description="SHA-256 of the decoded pixels or, for a case, of its images' sorted hashes.")
     key_id: str | None
+    patient_code: str | None = Field(None, description="The same for all of a patient's answers. It is not their id.")
+    reference_code: str | None = Field(None, description="The same for all answers of one accession number.")
     outcomes: list[Outcome] = Field(description="Oldest first. The last is the final diagnosis.")
 
 

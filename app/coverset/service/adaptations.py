@@ -46,9 +46,7 @@ class Adaptations:
             for id in jobs.unfinished(connection, kind="adaptation", model=options.name):
                 self._jobs.cancel(id, OWNER)
         with self._jobs.new_upload(wake=False) as upload:
-            upload.link("archive", data.resolve())
-            if table:
-                upload.link("labels", table.resolve())
+            upload.link_labelled(data, table)
             return self.submit(upload, options, OWNER)
 
     def _every_network(self) -> list[LoadedModel]:

@@ -18,10 +18,10 @@ from coverset.model.backbones import require_classes
 from coverset.model.bundle import CALIBRATION_FILE
 from coverset.schemas.calibrations import StoredCalibration
 from coverset.schemas.options import CalibrationOptions
-from coverset.service.access import Caller
+from coverset.service.access import OWNER, Caller
 from coverset.service.jobs import Job, Jobs
-from coverset.store import calibrations
-from coverset.store.database import Database
+from coverset.store import calibrations, requests, trail
+from coverset.store.home import Store
 from coverset.store.uploads import Upload
 
 if TYPE_CHECKING:
@@ -29,8 +29,8 @@ if TYPE_CHECKING:
 
 
 class Calibrations:
-    def __init__(self, database: Database, jobs: Jobs, limits: Limits) -> None:
-        self._database = database
+    def __init__(self, store: Store, jobs: Jobs, limits: Limits) -> None:
+        self._store, self._database = store, store.database
         self._jobs = jobs
         self._limits = limits
 
@@ -61,7 +61,7 @@ class Calibrations:
             return score(model.engines, labelled, options.unit, self._limits, progress, class_map=class_map)
 
     def add(self, model: LoadedModel, data: CalibrationData, options: CalibrationOptions) -> StoredCalibration:
-        save = saving(model, data, options, None)
+        save = saving(self._store, model, data, options, OWNER.actor)
         with self._database.write() as connection:
             return save(connection)
 
@@ -69,6 +69,8 @@ class Calibrations:
         """As its reference calibration, which serves wherever the bundle is copied."""
         write_private(path := model.bundle.path / CALIBRATION_FILE, data.to_bytes())
         path.chmod(0o644)
+        with self._database.write() as connection:
+            trail.add(connection, "calibration_made", OWNER.actor, model.name, source="reference")
 
     def activate(self, model: LoadedModel, id: str, caller: Caller) -> StoredCalibration:
         if model.calibrations.get(id).source == "reference" and id != model.calibrations.bundled_id:
@@ -76,7 +78,8 @@ class Calibrations:
         model.calibrations.require_in_use()
         model.fitted(id)
         with self._database.write() as connection:
-            calibrations.activate(connection, model.name, id, caller.key_id)
+            if requests.claim(connection, caller.request):
+                calibrations.activate(connection, model.name, id, caller.actor)
             return model.calibrations.find(connection, id)
 
     def report(self, model: LoadedModel, id: str) -> "Evaluation":

@@ -10,7 +10,7 @@ from coverset.images.slides.grid import require_scale
 from coverset.jobs.analyse_slide import SlideTask
 from coverset.jobs.scoring import OnProgress
 from coverset.schemas.options import PredictionOptions, SlideOptions
-from coverset.service.access import Caller
+from coverset.service.access import OWNER, Caller
 from coverset.service.jobs import Job, Jobs
 from coverset.service.slides import run_in_place
 from coverset.store.home import Store
@@ -44,8 +44,9 @@ class Cases:
         are_slides: bool,
         options: SlideOptions,
         progress: OnProgress,
+        caller: Caller = OWNER,
     ) -> Job:
         if are_slides:
             require_scale(model.config.tile_microns)
         links = [("slides" if are_slides else "paths", path) for path in paths]
-        return run_in_place(self._store, self._jobs, "case", model.name, task, links, options, progress)
+        return run_in_place(self._store, self._jobs, "case", model.name, task, links, options, progress, caller)

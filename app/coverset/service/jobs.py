@@ -1,26 +1,28 @@
 """Accepting, showing and cancelling jobs, and handing out their files."""
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import reduce
 from operator import or_
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 
 from coverset.errors import Conflict, NotFound
-from coverset.exports.formats import EXPORTS, Export
+from coverset.exports.formats import Export
 from coverset.jobs.kinds import KINDS
 from coverset.jobs.scoring import OnProgress
 from coverset.jobs.worker import Worker
 from coverset.schemas.options import Subject
 from coverset.schemas.problems import Problem
+from coverset.schemas.validations import Validation
 from coverset.service.access import OWNER, Caller
 from coverset.service.record import Whose
-from coverset.store import faults, jobs, result_files
+from coverset.service.trail import Trail
+from coverset.store import faults, jobs, requests, result_files, trail
 from coverset.store.home import Store
 from coverset.store.uploads import Upload
 
@@ -31,6 +33,7 @@ else:
     KindName, Result = Literal[*KINDS], reduce(or_, (kind.result for kind in KINDS.values()))
 
 _SHARED = [name for name, kind in KINDS.items() if kind.shared]
+_OF_ONE_PATIENT = [name for name, kind in KINDS.items() if kind.purged_as]
 
 
 class Job(BaseModel):
@@ -55,8 +58,8 @@ class JobSearch(Whose):
 
 
 class Jobs:
-    def __init__(self, store: Store, worker: Worker) -> None:
-        self._store = store
+    def __init__(self, store: Store, worker: Worker, trail: Trail) -> None:
+        self._store, self._trail = store, trail
         self._worker = worker
 
     @contextmanager
@@ -85,14 +88,35 @@ class Jobs:
     ) -> Job:
         upload.save()
         subject = subject or Subject()
-        whose = {"key_id": caller.key_id, **self._store.subject_hashes(subject.patient, subject.reference)}
+        row: dict[str, Any] = {"id": upload.id, "kind": kind, "model": model, "options": options.model_dump()}
+        row |= self._store.subject_hashes(subject.patient, subject.reference)
         with self._store.database.write() as connection:
+            if earlier := self._earlier(connection, caller):
+                return earlier
+            requests.claim(connection, request := caller.request)
             jobs.add(
-                connection, id=upload.id, kind=kind, model=model, options=options.model_dump(), notes=notes, **whose
+                connection,
+                **row,
+                notes=notes,
+                actor=caller.actor,
+                request_hash=request.request_hash if request else None,
             )
             job = self._find(connection, upload.id, caller)
         upload.handed_over = True
         return job
+
+    def once(self, caller: Caller, submit: Callable[[], Job]) -> Job:
+        """A retry gets its first job without the checks, which that very job could make fail."""
+        with self._store.database.read() as connection:
+            earlier = self._earlier(connection, caller)
+        return earlier or submit()
+
+    def _earlier(self, connection: Connection, caller: Caller) -> Job | None:
+        if caller.request is None:
+            return None
+        requests.was_seen(connection, caller.request)
+        id = jobs.made_by(connection, caller.request.request_hash)
+        return self._find(connection, id, caller) if id else None
 
     def run_here(self, id: str, watch: OnProgress) -> Job:
         """Run a job in this thread, or wait for whoever holds it. An interruption cancels it."""
@@ -120,10 +144,11 @@ class Jobs:
 
     def cancel(self, id: str, caller: Caller) -> Job:
         with self._store.database.write() as connection:
-            jobs.cancel(connection, id)
+            job = _own(self._find(connection, id, caller), caller)
+            if requests.claim(connection, caller.request) and job.finished_at is None:
+                jobs.cancel(connection, id)
+                trail.add(connection, "job_cancelled", caller.actor, job.model, id)
             job = self._find(connection, id, caller)
-            if job.key_id != caller.key_id:
-                caller.require_admin()
         if job.status != "cancelled":
             raise Conflict(f"The job has already {job.status}, so there is nothing to cancel.")
         upload = Upload(self._store.uploads / job.id)
@@ -133,17 +158,21 @@ class Jobs:
         return job
 
     def export(self, id: str, export: Export, caller: Caller) -> Iterator[bytes]:
-        job = _succeeded(self.get(id, caller), export.kind)
+        job = _succeeded(self.get(id, caller), *export.kinds)
         try:
-            return export.content(job.result, self._store.results / job.id)
+            content = export.content(job.result, self._store.results / job.id)
         except FileNotFoundError:
             if (self._store.results / job.id).exists():
                 raise NotFound("This job has no such file. Only slides with tissue and an answer have a map.") from None
             raise NotFound("The job's results have been deleted. Submit it again to get them back.") from None
+        if not export.is_for_viewing:
+            self._trail.note("exported", caller, job.model, job.id, what=export.name)
+        return content
 
     def delete_results(self, id: str, caller: Caller) -> None:
         """Delete its files. The job and its summary stay, as the record."""
-        job = _succeeded(self.get(id, caller), *(export.kind for export in EXPORTS))
+        job = _own(_succeeded(self.get(id, caller), *_OF_ONE_PATIENT), caller)
+        self._trail.note("results_deleted", caller, job.model, job.id)
         result_files.delete(self._store.results, job.id)
 
     def _find(self, connection: Connection, id: str, caller: Caller) -> Job:
@@ -153,7 +182,16 @@ class Jobs:
         job = Job.model_validate(jobs.notes_apart(row))
         if job.error and caller.role == "admin":
             job.error.faults = faults.load(self._store.faults, job.id)
+        if isinstance(job.result, Validation) and caller.role != "predict":
+            for miss, named in zip(job.result.misses, faults.load(self._store.faults, job.id), strict=False):
+                miss.file = named.file
         return job
+
+
+def _own(job: Job, caller: Caller) -> Job:
+    if job.key_id != caller.key_id:
+        caller.require_admin()
+    return job
 
 
 def _succeeded(job: Job, *kinds: str) -> Job:

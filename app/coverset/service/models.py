@@ -7,10 +7,10 @@ import structlog
 from coverset.calibration.thresholds import without_guarantee
 from coverset.catalog.catalog import Catalog
 from coverset.errors import DamagedBundle, NotCalibrated, Retired, Unavailable
-from coverset.schemas.models import Model, Readiness
+from coverset.schemas.models import LastValidation, Model, Readiness
 from coverset.schemas.problems import problem_from
 from coverset.service.access import Caller
-from coverset.store import retirements
+from coverset.store import requests, retirements, trail, validations
 from coverset.store.database import Database
 
 log = structlog.get_logger()
@@ -43,6 +43,7 @@ class Models:
                 if alarms := model.calibrations.alarms(active.id):
                     described.alarms = list(alarms)
                     described.calibration.classes = without_guarantee(described.calibration.classes)
+                described.validation = self._last_validation(active.id)
                 described.checks_scope = active.scope_check.can_flag
             except NotCalibrated as error:
                 described.status = "retired" if isinstance(error, Retired) else "not_calibrated"
@@ -51,6 +52,10 @@ class Models:
             return Model(name=name, status="damaged", problem=str(error))
         return described
 
+    def _last_validation(self, calibration_id: str) -> LastValidation | None:
+        with self._database.read() as connection:
+            return next(map(LastValidation.model_validate, validations.newest_first(connection, calibration_id)), None)
+
     def describe_all(self, *, retired: bool = False) -> list[Model]:
         return [self.describe(name) for name in self.names(retired=retired)]
 
@@ -58,10 +63,12 @@ class Models:
         if name not in self.names(retired=True):
             self.get(name)  # Raises the usual error.
         with self._database.write() as connection:
-            if retired:
-                retirements.add(connection, name, caller.key_id)
-            else:
-                retirements.remove(connection, name)
+            if requests.claim(connection, caller.request) and retired != retirements.has(connection, name):
+                trail.add(connection, "model_retired" if retired else "model_restored", caller.actor, name)
+                if retired:
+                    retirements.add(connection, name, caller.key_id)
+                else:
+                    retirements.remove(connection, name)
         return self.describe(name)
 
     def warm_up(self) -> None:

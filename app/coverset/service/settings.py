@@ -1,15 +1,17 @@
 """Everything that can be configured. Each field is read from COVERSET_ and its name in capitals."""
 
+import re
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import ByteSize, NonNegativeFloat, PositiveFloat, PositiveInt, SecretStr
+from pydantic import ByteSize, NonNegativeFloat, PositiveFloat, PositiveInt, SecretStr, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from coverset.catalog.folders import PACKAGED
 from coverset.images import Limits
 
 GIB = 1 << 30
+_SAFE_ADDRESS = re.compile(r"https://|http://(127\.0\.0\.1|localhost|\[::1\])(:\d+)?(/|$)")
 
 
 class Settings(BaseSettings):
@@ -22,6 +24,16 @@ class Settings(BaseSettings):
     run_jobs: bool = True
     processes: PositiveInt | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    oidc_issuer: str | None = None
+    oidc_client_id: str | None = None
+    oidc_client_secret: SecretStr | None = None
+    oidc_audience: str | None = None
+    oidc_scope: str = "openid profile"
+    oidc_roles_claim: str = "roles"
+    oidc_admin_role: str = "coverset-admin"
+    oidc_review_role: str = "coverset-review"
+    oidc_predict_role: str = "coverset-predict"
 
     max_image_bytes: ByteSize = ByteSize(Limits.image_bytes)
     max_batch_bytes: ByteSize = ByteSize(4 * GIB)
@@ -42,6 +54,14 @@ class Settings(BaseSettings):
     upload_pause_seconds: PositiveFloat = 60
     slide_pause_seconds: PositiveFloat = Limits.slide_pause_seconds
     shutdown_seconds: NonNegativeFloat = 20
+
+    @model_validator(mode="after")
+    def _check_sign_in(self) -> Self:
+        if bool(self.oidc_issuer) != bool(self.oidc_client_id):
+            raise ValueError("sign-in needs both COVERSET_OIDC_ISSUER and COVERSET_OIDC_CLIENT_ID")
+        if self.oidc_issuer and not _SAFE_ADDRESS.match(self.oidc_issuer):
+            raise ValueError("COVERSET_OIDC_ISSUER must begin with https://, unless it is on this machine")
+        return self
 
     @property
     def model_folders(self) -> list[Path]:

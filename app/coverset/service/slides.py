@@ -48,6 +48,7 @@ def run_in_place(
     links: Sequence[tuple[str, Path]],
     options: SlideOptions,
     progress: OnProgress,
+    caller: Caller = OWNER,
 ) -> Job:
     """Run a job here and now, on each field's file. One that was killed goes on, and one that is interrupted ends."""
     links = [(field, path.resolve()) for field, path in links]
@@ -58,9 +59,9 @@ def run_in_place(
     with store.database.read() as connection:
         rows = (jobs.find(connection, id) for id in jobs.unfinished(connection))
         id = next((row["id"] for row in rows if row and row["options"] == task.model_dump()), None)
-    if id is None:
+    if id is None or caller.request:
         with queue.new_upload(wake=False) as upload:
             for link in links:
                 upload.link(*link)
-            id = queue.accept(kind, model, task, upload, OWNER, options).id
+            id = queue.accept(kind, model, task, upload, caller, options).id
     return queue.run_here(id, progress)

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from typing import TYPE_CHECKING, Any
 
 import structlog
 
@@ -11,13 +12,14 @@ from coverset.catalog.loaded_model import LoadedModel
 from coverset.errors import InvalidInput, NotFound, StoreUnavailable
 from coverset.inference import gpu
 from coverset.jobs.worker import Worker
-from coverset.service.access import Access
+from coverset.service.access import OWNER, Access
 from coverset.service.adaptations import Adaptations
 from coverset.service.admission import Admission
 from coverset.service.calibrations import Calibrations
 from coverset.service.cases import Cases
 from coverset.service.jobs import Jobs
 from coverset.service.logs import configure_logs
+from coverset.service.messages import Messages
 from coverset.service.metrics import Metrics
 from coverset.service.models import Models
 from coverset.service.monitoring import Monitor
@@ -26,8 +28,14 @@ from coverset.service.record import Record
 from coverset.service.settings import Settings
 from coverset.service.slides import Slides
 from coverset.service.team import Team
+from coverset.service.trail import Trail
+from coverset.service.validations import Validations
 from coverset.store import copying
 from coverset.store.home import SECRET_FILE, Store
+from coverset.store.trail import Action
+
+if TYPE_CHECKING:
+    from coverset.service.sign_in import Provider
 
 log = structlog.get_logger()
 
@@ -47,14 +55,17 @@ class Service:
             store.database,
             lambda path: LoadedModel(path, store.database, metrics.batch_size.labels(path.name).observe),
         )
-        self.access = Access(store)
+        self.access = Access(store, _provider(settings))
+        self.trail = trail = Trail(store.database)
         self.models = Models(catalog, store.database)
         self.predictions = Predictions(store, limits, metrics)
         self.monitor = Monitor(store.database, catalog, metrics)
-        self.record = Record(store, self.monitor)
+        self.record = Record(store, self.monitor, trail)
         self.worker = Worker(store, catalog, limits)
-        self.jobs = Jobs(store, self.worker)
-        self.calibrations = Calibrations(store.database, self.jobs, limits)
+        self.jobs = Jobs(store, self.worker, trail)
+        self.messages = Messages(store, trail)
+        self.validations = Validations(self.jobs, limits)
+        self.calibrations = Calibrations(store, self.jobs, limits)
         self.adaptations = Adaptations(store.database, catalog, self.jobs, limits)
         self.slides = Slides(store, self.jobs)
         self.cases = Cases(store, self.jobs)
@@ -88,6 +99,14 @@ class Service:
             self._closing.wait(_ALARM_SECONDS)
 
 
+def _provider(settings: Settings) -> "Provider | None":
+    if settings.oidc_issuer is None:
+        return None
+    from coverset.service.sign_in import Provider
+
+    return Provider(settings)
+
+
 @contextmanager
 def open_service(*, existing: bool = False, team: Team | None = None) -> Iterator[Service]:
     """The service as the environment configures it. With `existing`, a new store is not made."""
@@ -100,6 +119,13 @@ def open_service(*, existing: bool = False, team: Team | None = None) -> Iterato
         log.warning("making a new store: set COVERSET_STORE if you meant another", folder=str(settings.store.resolve()))
     with closing(Service(settings, team)) as service:
         yield service
+
+
+def note_in_trail(action: Action, model: str, **details: Any) -> None:
+    """For commands that change a bundle. They need no store, and make none."""
+    if (Settings().store / SECRET_FILE).exists():
+        with open_service() as service:
+            service.trail.note(action, OWNER, model, **details)
 
 
 def move_store() -> dict[str, int]:

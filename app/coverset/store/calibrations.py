@@ -1,11 +1,13 @@
 """Queries on calibrations, which are never deleted, and on their activations."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, RowMapping, bindparam, select
 
-from coverset.store.tables import activations, calibrations
+from coverset.store import trail
+from coverset.store.tables import activations, calibration_patients, calibrations
+from coverset.store.trail import Actor
 
 _WITHOUT_DATA = select(*(column for column in calibrations.c if column is not calibrations.c.evidence))
 _LAST_ACTIVATED = (
@@ -53,8 +55,22 @@ def data(connection: Connection, id: str) -> bytes:
     return content
 
 
-def activate(connection: Connection, model: str, id: str, key_id: str | None) -> None:
-    connection.execute(activations.insert().values(model=model, calibration_id=id, key_id=key_id))
+def activate(connection: Connection, model: str, id: str, actor: Actor) -> None:
+    connection.execute(activations.insert().values(model=model, calibration_id=id, key_id=actor.key_id))
+    trail.add(connection, "calibration_activated", actor, model, id)
+
+
+def add_patients(connection: Connection, id: str, hashes: Iterable[str]) -> None:
+    if rows := [{"calibration_id": id, "patient_hash": each} for each in set(hashes)]:
+        connection.execute(calibration_patients.insert(), rows)
+
+
+def patients(connection: Connection, id: str) -> set[str]:
+    return set(connection.scalars(select(calibration_patients.c.patient_hash).filter_by(calibration_id=id)))
+
+
+def forget_patient(connection: Connection, patient_hash: str) -> None:
+    connection.execute(calibration_patients.delete().filter_by(patient_hash=patient_hash))
 
 
 def active_upload(connection: Connection, model: str) -> str | None:

@@ -1,4 +1,4 @@
-"""A failed calibration's list of faulty rows.
+"""A failed job's list of faulty rows, or a validation's list of misses.
 
 It names files, so it stays out of the database and its backups, and is deleted after a day.
 """

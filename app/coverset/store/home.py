@@ -73,6 +73,10 @@ class Store:
         given = {"patient": patient, "reference": reference}
         return {f"{name}_hash": self.keyed_hash(name, text) if text else None for name, text in given.items()}
 
+    def labelled_patient_hash(self, patient: str) -> str:
+        """For a calibration's patients, whose ids are compared as a model's are: in any case."""
+        return self.keyed_hash("labelled patient", patient.casefold())
+
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.folder).free
 

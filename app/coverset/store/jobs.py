@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, RowMapping, func, select
 
 from coverset.store.tables import jobs, now
+from coverset.store.trail import Actor
 
 _UNFINISHED = jobs.c.status.in_(["queued", "running"])
 # A job's notes lie beside its options, in the same JSON. No option's name starts with an underscore.
@@ -20,14 +21,21 @@ def add(
     kind: str,
     model: str,
     options: dict[str, Any],
-    key_id: str | None,
+    actor: Actor,
+    request_hash: str | None,
     patient_hash: str | None,
     reference_hash: str | None,
     notes: Sequence[str] = (),
 ) -> None:
     options = options | {_NOTES: list(notes)} if notes else options
-    whose = {"key_id": key_id, "patient_hash": patient_hash, "reference_hash": reference_hash}
-    connection.execute(jobs.insert().values(id=id, kind=kind, model=model, options=options, **whose))
+    who = {"key_id": actor.key_id, "actor": actor._asdict(), "request_hash": request_hash}
+    whose = {"patient_hash": patient_hash, "reference_hash": reference_hash}
+    connection.execute(jobs.insert().values(id=id, kind=kind, model=model, options=options, **who, **whose))
+
+
+def made_by(connection: Connection, request_hash: str) -> str | None:
+    id: str | None = connection.scalar(select(jobs.c.id).where(jobs.c.request_hash == request_hash))
+    return id
 
 
 def notes_apart(row: RowMapping) -> dict[str, Any]:

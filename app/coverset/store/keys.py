@@ -7,11 +7,21 @@ from sqlalchemy import Connection, RowMapping, bindparam, select
 from coverset.store.tables import keys, now
 
 _VALID = select(keys).where(keys.c.digest == bindparam("digest"), keys.c.revoked_at.is_(None))
+_IS_KEY = keys.c.digest != keys.c.id
 _ANY = select(keys.c.id).limit(1)
 
 
 def add(connection: Connection, *, id: str, digest: str, name: str, role: str) -> None:
     connection.execute(keys.insert().values(id=id, digest=digest, name=name, role=role))
+
+
+def note_person(connection: Connection, id: str, name: str, role: str) -> None:
+    if not connection.execute(keys.update().where(keys.c.id == id).values(name=name, role=role)).rowcount:
+        add(connection, id=id, digest=id, name=name, role=role)
+
+
+def find(connection: Connection, id: str) -> RowMapping | None:
+    return connection.execute(select(keys).where(keys.c.id == id)).mappings().first()
 
 
 def find_valid(connection: Connection, digest: str) -> RowMapping | None:
@@ -24,9 +34,9 @@ def any_exist(connection: Connection) -> bool:
 
 
 def list_all(connection: Connection) -> Sequence[RowMapping]:
-    return connection.execute(select(keys).order_by(keys.c.created_at)).mappings().all()
+    return connection.execute(select(keys).where(_IS_KEY).order_by(keys.c.created_at)).mappings().all()
 
 
 def revoke(connection: Connection, id: str) -> bool:
-    statement = keys.update().where(keys.c.id == id, keys.c.revoked_at.is_(None)).values(revoked_at=now())
+    statement = keys.update().where(keys.c.id == id, _IS_KEY, keys.c.revoked_at.is_(None)).values(revoked_at=now())
     return connection.execute(statement).rowcount == 1

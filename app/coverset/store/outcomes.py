@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from sqlalchemy import Connection, RowMapping, func, select
 
-from coverset.store.tables import outcomes, predictions
+from coverset.store.tables import keys, outcomes, predictions
 
 
 def add(connection: Connection, prediction_id: str, label: str | None, audited: bool, key_id: str | None) -> None:
@@ -13,7 +13,8 @@ def add(connection: Connection, prediction_id: str, label: str | None, audited: 
 
 
 def of_predictions(connection: Connection, ids: Iterable[str]) -> Sequence[RowMapping]:
-    statement = select(outcomes).where(outcomes.c.prediction_id.in_(ids)).order_by(outcomes.c.number)
+    named = select(outcomes, keys.c.name.label("entered_by")).outerjoin(keys)
+    statement = named.where(outcomes.c.prediction_id.in_(ids)).order_by(outcomes.c.number)
     return connection.execute(statement).mappings().all()
 
 

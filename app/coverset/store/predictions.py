@@ -1,6 +1,6 @@
 """Queries on the record of predictions."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -21,6 +21,18 @@ def add(connection: Connection, entries: Sequence[Entry]) -> None:
         connection.execute(_INSERT, entries)
 
 
+def answers_to(connection: Connection, request_hashes: Sequence[str]) -> dict[str, str]:
+    """Those that are already recorded, as JSON."""
+    if not request_hashes:
+        return {}
+    statement = select(predictions.c.request_hash, predictions.c.answer)
+    return dict(connection.execute(statement.where(predictions.c.request_hash.in_(request_hashes))).all())
+
+
+def of_references(hashes: Collection[str]) -> Condition:
+    return predictions.c.reference_hash.in_(hashes)
+
+
 def matching(
     since: datetime | None = None, before: datetime | None = None, below: int | None = None, **equal: str | None
 ) -> list[Condition]:
@@ -37,6 +49,10 @@ def matching(
 def newest_first(connection: Connection, conditions: Sequence[Condition], limit: int) -> Sequence[RowMapping]:
     statement = select(predictions).where(*conditions).order_by(predictions.c.number.desc()).limit(limit)
     return connection.execute(statement).mappings().all()
+
+
+def count(connection: Connection, conditions: Sequence[Condition]) -> int:
+    return connection.execute(select(func.count()).select_from(predictions).where(*conditions)).scalar_one()
 
 
 def delete_some(connection: Connection, conditions: Sequence[Condition], limit: int) -> int:

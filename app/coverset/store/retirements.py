@@ -16,8 +16,7 @@ def models(connection: Connection) -> set[str]:
 
 
 def add(connection: Connection, model: str, key_id: str | None) -> None:
-    if not has(connection, model):
-        connection.execute(retirements.insert().values(model=model, key_id=key_id))
+    connection.execute(retirements.insert().values(model=model, key_id=key_id))
 
 
 def remove(connection: Connection, model: str) -> None:

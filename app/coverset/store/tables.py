@@ -41,9 +41,9 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
-def _sparse_index(table: str, column: str) -> Index:
+def _sparse_index(table: str, column: str, *, unique: bool = False) -> Index:
     known = text(f"{column} IS NOT NULL")
-    return Index(f"ix_{table}_{column}", column, sqlite_where=known, postgresql_where=known)
+    return Index(f"ix_{table}_{column}", column, unique=unique, sqlite_where=known, postgresql_where=known)
 
 
 metadata = MetaData()
@@ -52,6 +52,7 @@ _Number = BigInteger().with_variant(Integer, "sqlite")
 
 secret_checks = Table("secret_checks", metadata, Column("digest", String, primary_key=True))
 
+# A person who has signed in has a row too, with a digest that no token has, so that their work can name them.
 keys = Table(
     "keys",
     metadata,
@@ -112,6 +113,9 @@ predictions = Table(
     Column("answer", Text, nullable=False),
     Column("key_id", ForeignKey("keys.id")),
     Column("created_at", UtcTime, nullable=False),
+    # For a request with an idempotency key: a hash of the key and of the image's place in the request.
+    Column("request_hash", String),
+    _sparse_index("predictions", "request_hash", unique=True),
     Index("ix_predictions_by_day", "calibration_id", "created_at", "decision", "unit_hash"),
     _sparse_index("predictions", "patient_hash"),
     _sparse_index("predictions", "reference_hash"),
@@ -176,4 +180,49 @@ jobs = Table(
     Column("key_id", ForeignKey("keys.id")),
     Column("created_at", UtcTime, nullable=False, default=now),
     Column("finished_at", UtcTime),
+    Column("actor", JSON(none_as_null=True)),
+    Column("request_hash", String),
+    _sparse_index("jobs", "request_hash", unique=True),
+)
+
+# Each idempotency key that has recorded something, and what came with it. Both are keyed hashes.
+requests = Table(
+    "requests",
+    metadata,
+    Column("request_hash", String, primary_key=True),
+    Column("content_hash", String, nullable=False),
+    Column("created_at", UtcTime, nullable=False, default=now),
+)
+
+# What a watched folder has answered. Purges leave it, or files that are still there would be answered again.
+watched = Table("watched", metadata, Column("item_hash", String, primary_key=True))
+
+# So that a validation can refuse them.
+calibration_patients = Table(
+    "calibration_patients",
+    metadata,
+    Column("calibration_id", ForeignKey("calibrations.id"), primary_key=True),
+    Column("patient_hash", String, primary_key=True),
+)
+
+validations = Table(
+    "validations",
+    metadata,
+    Column("job_id", ForeignKey("jobs.id"), primary_key=True),
+    Column("calibration_id", ForeignKey("calibrations.id"), nullable=False, index=True),
+    Column("passed", Boolean, nullable=False),
+    Column("created_at", UtcTime, nullable=False, default=now),
+)
+
+# Triggers refuse to change or delete its rows.
+trail = Table(
+    "trail",
+    metadata,
+    Column("number", _Number, primary_key=True),
+    Column("created_at", UtcTime, nullable=False, default=now),
+    Column("action", String, nullable=False),
+    Column("actor", JSON, nullable=False),
+    Column("model", String),
+    Column("target", String),
+    Column("details", JSON, nullable=False),
 )

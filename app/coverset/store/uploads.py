@@ -99,6 +99,11 @@ class Upload:
         self.path(field := self._stored_as(field)).symlink_to(target)
         self._parts.append(_Part(field, f"{field}{target.suffix}", 0, target.stat().st_size))
 
+    def link_labelled(self, data: Path, table: Path | None) -> None:
+        self.link("archive", data.resolve())
+        if table:
+            self.link("labels", table.resolve())
+
     def path(self, field: str) -> Path:
         return self.folder / field
 

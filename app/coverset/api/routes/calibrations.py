@@ -1,14 +1,16 @@
 """A model's calibrations."""
 
+from functools import partial
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
-from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse
 
 from coverset.api.dependencies import Admin, NewUpload, TheModel, TheService
 from coverset.api.forms import FileField, Form
+from coverset.api.idempotency import keyed
 from coverset.api.problems import responses
+from coverset.api.submitting import accept_job
 from coverset.evaluation import Evaluation, to_html
 from coverset.model.backbones import require_classes
 from coverset.schemas.calibrations import StoredCalibration
@@ -32,11 +34,7 @@ async def calibrate(
 ) -> Job:
     """Calibrate on labelled images that the model has never seen. The job's result is the calibration."""
     require_classes(loaded.bundle)
-    await run_in_threadpool(service.admission.require_room_for_job)
-    options = await _FORM.receive(request, service, upload)
-    job = await run_in_threadpool(service.calibrations.submit, loaded, upload, options, admin)
-    response.headers["Location"] = request.url_for("get_job", id=job.id).path
-    return job
+    return await accept_job(request, response, admin, _FORM, upload, partial(service.calibrations.submit, loaded))
 
 
 @router.get("")
@@ -61,6 +59,6 @@ def get_report(
 
 
 @router.post("/{id}/activate", responses=responses(409))
-def activate(service: TheService, admin: Admin, loaded: TheModel, id: str) -> StoredCalibration:
+def activate(request: Request, service: TheService, admin: Admin, loaded: TheModel, id: str) -> StoredCalibration:
     """Answer from this calibration from now on. Activating an older one is the rollback."""
-    return service.calibrations.activate(loaded, id, admin)
+    return service.calibrations.activate(loaded, id, keyed(request, admin))

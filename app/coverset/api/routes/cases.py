@@ -1,5 +1,6 @@
 """Whole cases."""
 
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
@@ -8,6 +9,7 @@ from fastapi.concurrency import run_in_threadpool
 from coverset.api.dependencies import AnyCaller, NewUpload, TheModel, TheService
 from coverset.api.forms import FileField, Form
 from coverset.api.problems import responses
+from coverset.api.submitting import accept_job
 from coverset.schemas.options import PredictionOptions, SlideOptions
 from coverset.service.jobs import Job
 
@@ -35,8 +37,4 @@ async def answer_case(
 ) -> Job:
     """The job's result is one set for the case if the model's `level` is `case`, and otherwise counts."""
     task = await run_in_threadpool(service.cases.task, loaded, asked)
-    await run_in_threadpool(service.admission.require_room_for_job)
-    options = await _FORM.receive(request, service, upload)
-    job = await run_in_threadpool(service.cases.submit, loaded, task, upload, options, caller)
-    response.headers["Location"] = request.url_for("get_job", id=job.id).path
-    return job
+    return await accept_job(request, response, caller, _FORM, upload, partial(service.cases.submit, loaded, task))

@@ -2,9 +2,10 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Request
 
 from coverset.api.dependencies import AnyCaller, TheService
+from coverset.api.idempotency import keyed
 from coverset.api.problems import responses
 from coverset.service.jobs import Job, JobSearch
 
@@ -24,6 +25,6 @@ def get_job(service: TheService, caller: AnyCaller, id: str) -> Job:
 
 
 @router.post("/{id}/cancel", responses=responses(409))
-def cancel_job(service: TheService, caller: AnyCaller, id: str) -> Job:
+def cancel_job(request: Request, service: TheService, caller: AnyCaller, id: str) -> Job:
     """Stop a job and delete its upload. Another key's job needs an admin."""
-    return service.jobs.cancel(id, caller)
+    return service.jobs.cancel(id, keyed(request, caller))

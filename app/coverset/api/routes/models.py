@@ -3,12 +3,13 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
-from fastapi.concurrency import run_in_threadpool
 
 from coverset.api.dependencies import Admin, AnyCaller, ModelName, NewUpload, TheModel, TheService
 from coverset.api.forms import Form
+from coverset.api.idempotency import keyed
 from coverset.api.problems import responses
 from coverset.api.routes.calibrations import LABELLED_FILES
+from coverset.api.submitting import accept_job
 from coverset.schemas.models import Model
 from coverset.schemas.monitoring import Monitoring
 from coverset.schemas.options import AdaptOptions
@@ -22,11 +23,7 @@ _FORM = Form("AdaptForm", AdaptOptions, LABELLED_FILES, ("archive", "images"), "
 @router.post("", status_code=202, openapi_extra=_FORM.openapi(), responses=responses(408, 409, 413))
 async def adapt(request: Request, response: Response, service: TheService, admin: Admin, upload: NewUpload) -> Job:
     """Make a model with the upload's own classes, and its calibration. It serves once the job has succeeded."""
-    await run_in_threadpool(service.admission.require_room_for_job)
-    options = await _FORM.receive(request, service, upload)
-    job = await run_in_threadpool(service.adaptations.submit, upload, options, admin)
-    response.headers["Location"] = request.url_for("get_job", id=job.id).path
-    return job
+    return await accept_job(request, response, admin, _FORM, upload, service.adaptations.submit)
 
 
 @router.get("")
@@ -52,9 +49,9 @@ def retire_model(service: TheService, admin: Admin, model: ModelName) -> Model:
 
 
 @router.post("/{model}/restore")
-def restore_model(service: TheService, admin: Admin, model: ModelName) -> Model:
+def restore_model(request: Request, service: TheService, admin: Admin, model: ModelName) -> Model:
     """Serve a retired model again."""
-    return service.models.set_retired(model, False, admin)
+    return service.models.set_retired(model, False, keyed(request, admin))
 
 
 @router.get("/{model}/monitoring", responses=responses(409))

@@ -12,6 +12,7 @@ from starlette.requests import ClientDisconnect
 
 from coverset.api.dependencies import NewUpload, TheService
 from coverset.api.forms import FileField, Form
+from coverset.api.idempotency import keyed
 from coverset.api.predictors import ImageRoute, PredictorAndCaller
 from coverset.api.problems import responses
 from coverset.exports.tables import batch_json
@@ -38,7 +39,9 @@ async def predict(request: Request, found: PredictorAndCaller) -> Response:
     """The set of diagnoses for one image. It is recorded before it is answered."""
     (predictor, caller), service = found, request.state.service
     with closing(ImageUpload(service.store.uploads)) as upload:
-        asked = PredictionRequest(predictor, await _IMAGE_FORM.receive(request, service, upload), caller.key_id)
+        asked = PredictionRequest(
+            predictor, await _IMAGE_FORM.receive(request, service, upload), keyed(request, caller)
+        )
         answer = await request.state.answer((asked, upload.file()))
     return Response((await request.state.record(answer)).model_dump_json(), media_type="application/json")
 
@@ -65,7 +68,7 @@ async def predict_batch(
 ) -> Response:
     """A result for each image, in order. An image that fails harms no other."""
     predictor, caller = found
-    asked = PredictionRequest(predictor, await _BATCH_FORM.receive(request, service, upload), caller.key_id)
+    asked = PredictionRequest(predictor, await _BATCH_FORM.receive(request, service, upload), keyed(request, caller))
 
     def answer() -> IO[bytes]:
         # The answer gathers on disk, so that memory stays flat and a late failure still gets its own status.

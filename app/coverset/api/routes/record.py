@@ -20,7 +20,7 @@ _CSV = {"content": {"text/csv": {"schema": {"type": "string"}}}}
 @router.get("/predictions")
 def list_predictions(service: TheService, caller: AnyCaller, search: Annotated[PagedSearch, Query()]) -> Page:
     """Search the record. A key with the role `predict` sees only its own predictions."""
-    return service.record.search(search, caller, search.limit, search.cursor)
+    return service.record.search(search, caller)
 
 
 @router.get("/predictions.csv", response_class=StreamingResponse, responses={200: _CSV})
@@ -32,7 +32,7 @@ def export_predictions(service: TheService, caller: AnyCaller, search: Annotated
 @router.delete("/predictions")
 def purge(service: TheService, admin: Admin, what: Annotated[Purge, Query()]) -> Purged:
     """Delete for good a patient's predictions and slides, or those from before a time."""
-    return service.record.purge(what)
+    return service.record.purge(what, admin)
 
 
 @router.get("/predictions/{id}")

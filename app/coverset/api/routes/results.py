@@ -19,7 +19,7 @@ def delete_results(service: TheService, caller: AnyCaller, id: str) -> None:
     service.jobs.delete_results(id, caller)
 
 
-def _content(media_type: str) -> dict[str, Any]:
+def content_of(media_type: str) -> dict[str, Any]:
     if media_type.startswith("text/"):
         return {media_type: {"schema": {"type": "string"}}}
     if media_type.endswith("json"):
@@ -31,7 +31,7 @@ def _content(media_type: str) -> dict[str, Any]:
 
 
 def _add_route(export: Export) -> None:
-    content, headers = _content(export.media_type), REPORT_POLICY if export.media_type == "text/html" else None
+    content, headers = content_of(export.media_type), REPORT_POLICY if export.media_type == "text/html" else None
 
     def get_result(request: Request, service: TheService, caller: AnyCaller, id: str) -> Response:
         asked = request.headers.get("accept", "")
@@ -44,7 +44,7 @@ def _add_route(export: Export) -> None:
         name=f"get_{export.name.replace('.', '_')}",
         description=export.description,
         response_class=StreamingResponse,
-        tags=[f"{export.kind}s"],
+        tags=[f"{export.kinds[0]}s"],
         responses={200: {"content": content}, **responses(409)},
     )
 

@@ -1,5 +1,6 @@
 """Whole slides."""
 
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
@@ -8,6 +9,7 @@ from fastapi.concurrency import run_in_threadpool
 from coverset.api.dependencies import AnyCaller, NewUpload, TheModel, TheService
 from coverset.api.forms import FileField, Form
 from coverset.api.problems import responses
+from coverset.api.submitting import accept_job
 from coverset.schemas.options import PredictionOptions, SlideOptions
 from coverset.service.jobs import Job
 
@@ -31,8 +33,4 @@ async def analyse_slide(
 ) -> Job:
     """A set for each tile of tissue. The job's result is a summary, and the slide is deleted when the job ends."""
     task = await run_in_threadpool(service.slides.task, loaded, asked)
-    await run_in_threadpool(service.admission.require_room_for_job)
-    options = await _FORM.receive(request, service, upload)
-    job = await run_in_threadpool(service.slides.submit, loaded.name, task, upload, options, caller)
-    response.headers["Location"] = request.url_for("get_job", id=job.id).path
-    return job
+    return await accept_job(request, response, caller, _FORM, upload, partial(service.slides.submit, loaded.name, task))

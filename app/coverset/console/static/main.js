@@ -16,7 +16,7 @@ const VIEWS = new Map([
   ["Monitoring", monitoringView],
   ["Record", recordView],
 ]);
-const [chooser, trouble, banner, place] = ["model", "trouble", "banner", "view"].map((id) =>
+const [chooser, trouble, banner, place, caller] = ["model", "trouble", "banner", "view", "caller"].map((id) =>
   document.getElementById(id),
 );
 const links = new Map([...VIEWS.keys()].map((title) => [title, h("a", {}, title)]));
@@ -87,6 +87,8 @@ function render() {
 async function refresh() {
   try {
     models = await fetchJson("models");
+    const { kind, name, role } = await fetchJson("me");
+    caller.textContent = kind === "local" ? "" : `${name || "A key"} (${role})`;
   } catch (problem) {
     return fill(trouble, h("div.stack", {}, problemBox(problem), h("div", {}, button("Try again", refresh))));
   }

@@ -23,7 +23,8 @@ export function outcomeForm(prediction, onSaved) {
     if (!last) return;
     choice.value = labels.indexOf(last.label);
     audited.checked = last.audited;
-    const line = (each) => `${outcomeInWords(each)} (${moment(each.created_at)})`;
+    const by = (each) => (each.entered_by ? `${each.entered_by}, ` : "");
+    const line = (each) => `${outcomeInWords(each)} (${by(each)}${moment(each.created_at)})`;
     const earlier = outcomes.slice(0, -1).reverse();
     fill(
       history,

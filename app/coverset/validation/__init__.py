@@ -1,0 +1,1 @@
+"""Measuring a frozen calibration on new patients, against criteria that were fixed beforehand."""
