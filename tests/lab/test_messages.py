@@ -31,13 +31,15 @@ def both(client, path, **whose):
     return message, report, lines
 
 
-def test_users_text_stays_text(client):
+def test_users_text_stays_text(serve):
+    client = serve(patient_authority="urn:oid:1.2.3")
     client.calibrate(merge=f"{AWKWARD}:neutrophil,eosinophil")
     whose = {"patient": "P\r\nOBX|1", "reference": AWKWARD}
 
     message, report, lines = both(client, f"/v1/predictions/{client.predict(form=whose).json()['id']}", **whose)
 
     assert (message["PID.F3"], message["OBR.F3"], report.identifier[1].value) == ("P  OBX|1", AWKWARD, AWKWARD)
+    assert (message["PID.F3.R1.C4"], report.subject.identifier.system) == ("urn:oid:1.2.3",) * 2
     assert f"One possibility remains for one image, which is not the whole case: possibly {AWKWARD}." in lines[0]
 
 
@@ -64,7 +66,7 @@ def test_cases_and_counts(client):
     message, _, lines = both(client, f"/v1/jobs/{job['id']}", reference="H-1")
     unjudged = both(client, f"/v1/jobs/{ask(client, [png(1), b'bad'])['id']}")[2]
 
-    assert counts[1].startswith("neutrophil: about ")
+    assert counts[1].startswith("neutrophil: ")
     assert (message["OBR.F20"], "for this case: possibly sick" in lines[0]) == (job["result"]["id"], True)
     assert ("nothing is ruled out" in unjudged[0], "sick" in " ".join(unjudged[:2])) == (True, False)
     assert "No case's job" in detail(client.get(f"/v1/jobs/{calibration['id']}/message.hl7"), 404)

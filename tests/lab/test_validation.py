@@ -11,7 +11,7 @@ from coverset.validation.criteria import judge
 from coverset.validation.measures import Answers
 from tests.support.cases import adapt, ask, cells, in_folders, labelled
 from tests.support.client import detail
-from tests.support.data import CLASSES, altered, by_image, by_patient, png, zipped
+from tests.support.data import CLASSES, altered, by_image, by_patient, changed, png, zipped
 from tests.support.sign_in import bearer
 
 NEW = by_patient(25, first=300)
@@ -65,7 +65,7 @@ def test_a_failure_is_kept_and_its_report_names_no_file(calibrated, home):
         False,
         False,
     )
-    assert detail(calibrated.delete(f"/v1/jobs/{job['id']}/results"), 404)
+    assert detail(calibrated.delete(f"/v1/jobs/{job['id']}/results"), 409)
     assert "validated 1 time(s) before, and passed 0" in validate(calibrated)["result"]["notes"][0]
     calibrated.headers.update(bearer(calibrated.service.access.create("scanner", "predict")[1]))
     assert "patient-30" not in "".join(calibrated.get(f"/v1/jobs{rest}").text for rest in ("", f"/{job['id']}"))
@@ -100,6 +100,15 @@ def test_bad_requests_are_refused_at_once_and_too_few_patients_cannot_pass(clien
     job = validate(client, {name: image for name, image in by_patient(5, 30).items() if "eosin" not in name})
     assert job["notes"][-1] == "It can't pass: eosinophil has 0 patient(s), and needs 19."
     assert (job["result"]["passed"], job["result"]["classes"][2]["coverage"]) == (False, None)
+
+
+def test_images_that_are_out_of_scope_cannot_pass(client):
+    client.calibrate(coverage="0.99", activate="true")
+    result = validate(
+        client, {name: changed(image, lambda pixels: 255 - pixels) for name, image in NEW.items()}, min_patients=9
+    )["result"]
+
+    assert [each["requirement"] for each in result["criteria"] if not each["met"]] == ["Out of scope at most 20%"]
 
 
 def test_merged_and_ignored_classes(client):
@@ -152,6 +161,8 @@ def test_a_calibration_at_its_level_seldom_fails_and_one_far_under_seldom_passes
     random, truth, passes = np.random.default_rng(0), np.arange(120) % 2, []
     for _ in range(200):
         classes = two_classes(truth, np.where(random.random(120) < coverage, truth, 1 - truth))
-        passes.append(all(each.met for each in judge(classes, 1, ValidationOptions(), "patient")))
+        passes.append(
+            all(each.met for each in judge(classes, {"single": 1, "out_of_scope": 0}, ValidationOptions(), "patient"))
+        )
 
     assert least <= np.mean(passes) <= most

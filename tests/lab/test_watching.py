@@ -85,8 +85,20 @@ def test_each_kind_of_item_is_answered_once_and_left_as_it_was(watcher, calibrat
     shutil.rmtree(home / "out")
     os.utime(home / "in" / "H1_P7.png", (1, 1))
     calibrated.delete("/v1/predictions", params={"before": "2999-01-01"})
-    assert watcher(pattern)() == [False] * 2
+    drop(home, {"H2_P7/note.txt": b"later", "H1_P7.xml": b"<a/>"})
+    assert watcher(f"{pattern}|another")() == [False] * 2
     assert (work(calibrated), len(written(home))) == ((0, 0), 2)
+
+
+def test_a_changed_item_says_so_and_files_can_be_written_again(watcher, calibrated, home):
+    look = watcher()
+    for seed in (500, 501):
+        drop(home, {"H27.B9": png(seed), "x" * 252: png(1)})
+        assert all(look())
+    messages = sorted((path.read_text() for path in (home / "out").glob("H27*.hl7")), key=len)
+    assert [("|H27.B9|" in each, "and has changed" in each) for each in messages] == [(True, False), (True, True)]
+
+    assert (watcher(out="other", again=True)(), work(calibrated)) == ([True, True], (3, 0))
 
 
 def test_what_is_still_arriving_waits(watcher, calibrated, home):
@@ -107,7 +119,7 @@ def test_a_marker_says_when_a_folder_is_whole(watcher, home):
     drop(home, {"H1/a.png": png(1)})
     assert look(9) == []
 
-    drop(home, {"H1/done.txt": b""})
+    drop(home, {"H1/DONE.txt": b""})
     assert look() == [True]
 
 
@@ -134,7 +146,7 @@ def test_a_passing_failure_is_said_and_tried_again(watcher, calibrated, home):
     assert (look(12), len(written(home))) == ([True], 3)
 
 
-@pytest.mark.parametrize("given", [{"out": "in/results"}, {"pattern": "("}, {"pattern": r"(\d+)"}])
+@pytest.mark.parametrize("given", [{"out": "in/results"}, {"pattern": "("}, {"pattern": r"(\d+)"}, {"marker": "done"}])
 def test_settings_that_cannot_work_are_refused(watcher, given):
     with pytest.raises(InvalidInput):
         watcher(**given)

@@ -31,6 +31,7 @@ def watch(
     mpp: Annotated[float | None, typer.Option(help="The slides' microns per pixel. Implies --slide.")] = None,
     coverage: Coverage = None,
     confidence: Confidence = None,
+    again: Annotated[bool, typer.Option("--again", help="Write the files of items that were answered before.")] = False,
     once: Annotated[bool, typer.Option("--once", help="Answer what is there, and exit with 1 if any failed.")] = False,
 ) -> None:
     """Answer each file or case's folder that arrives, once. It never changes or deletes them."""
@@ -42,7 +43,7 @@ def watch(
     for number in () if once else (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: sys.exit(0))
     asked = PredictionOptions(coverage=coverage or [], confidence=confidence)
-    options = WatchOptions(model, pattern, asked, format or FORMATS, settle, marker, slide, mpp)
+    options = WatchOptions(model, pattern, asked, format or FORMATS, settle, marker, slide, mpp, again)
     with open_service() as service:
         watcher = Watcher(service, folder, out, options)
         log.info("watching", model=model)

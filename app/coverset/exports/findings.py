@@ -1,5 +1,6 @@
 """An answer in the words that go to a laboratory system, where it is read far from this service's cautions."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -24,18 +25,23 @@ class Item(NamedTuple):
     text: str
 
 
+class Identity(NamedTuple):
+    """`authority` names whoever gave the patient their id."""
+
+    patient: str | None
+    reference: str | None
+    authority: str | None
+
+
 class Finding(NamedTuple):
     id: str
     at: datetime
-    patient: str | None
-    reference: str | None
+    whose: Identity
     summary: Item
     items: list[Item]
 
 
-def finding(
-    id: str, at: datetime, answer: Prediction | CaseCounts, patient: str | None, reference: str | None
-) -> Finding:
+def finding(id: str, at: datetime, answer: Prediction | CaseCounts, whose: Identity, notes: Sequence[str]) -> Finding:
     if isinstance(answer, CaseCounts):
         said = "The case can't be counted." if answer.unjudged else "Each class's share of the images that were sent."
         summary = Item("COUNTS", "Computer-aided counts", f"{_OPENING} {said}")
@@ -45,9 +51,9 @@ def finding(
         items = [Item("DECISION", "Kind of answer", answer.decision)]
         if answer.decision != "out_of_scope":
             items += [Item("CLASS", "Possibility considered", _standing(each)) for each in answer.classes]
-    items += [Item("NOTE", "Note", note) for note in [*answer.notes, _CLOSING]]
+    items += [Item("NOTE", "Note", note) for note in [*notes, *answer.notes, _CLOSING]]
     source = Item("MODEL", "Model and calibration", f"{answer.model}, calibration {answer.calibration.id}")
-    return Finding(id, at, patient, reference, summary, [*items, source])
+    return Finding(id, at, whose, summary, [*items, source])
 
 
 def _summary(answer: Prediction) -> str:
@@ -66,6 +72,8 @@ def _standing(each: ClassAnswer) -> str:
 
 
 def _share(each: Count) -> str:
+    if each.guaranteed and (each.low, each.high) == (0, 1):
+        return f"{each.label}: these images can't tell, since it could be anything from 0% to 100%"
     interval = f"from {each.low:.1%} to {each.high:.1%}" if each.guaranteed else "with no reliable interval"
     return f"{each.label}: about {each.share or 0:.1%}, {interval} ({_promise(each)})"
 

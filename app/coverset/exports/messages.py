@@ -5,6 +5,7 @@ from textwrap import wrap
 from typing import Any, NamedTuple
 
 from coverset import __version__
+from coverset.errors import InvalidInput
 from coverset.exports.findings import Finding, Item
 
 # HL7 keeps names that begin with 99 for local codes.
@@ -30,15 +31,18 @@ class MessageFormat(NamedTuple):
 def hl7_message(finding: Finding) -> str:
     from hl7apy.core import Message
 
+    if '""' in (whose := finding.whose):
+        raise InvalidInput("An id of two quotation marks means none in HL7. Give the real one.")
     message, at = Message("ORU_R01", version="2.5.1"), f"{finding.at:%Y%m%d%H%M%S%z}"
     header = {3: "COVERSET", 7: at, 9: ("ORU", "R01", "ORU_R01"), 10: finding.id[-20:], 11: "P", 18: "UNICODE UTF-8"}
     _fill(message.msh, header)
     result = message.add_group("ORU_R01_PATIENT_RESULT")
-    if finding.patient:
+    if whose.patient:
+        id = (whose.patient, "", "", whose.authority) if whose.authority else whose.patient
         # A name is required, and U says that it isn't given.
-        _fill(result.add_group("ORU_R01_PATIENT").add_segment("PID"), {1: "1", 3: finding.patient, 5: (*[""] * 6, "U")})
+        _fill(result.add_group("ORU_R01_PATIENT").add_segment("PID"), {1: "1", 3: id, 5: (*[""] * 6, "U")})
     order, summary = result.add_group("ORU_R01_ORDER_OBSERVATION"), finding.summary
-    request = {1: "1", 3: finding.reference or finding.id, 4: (summary.code, summary.title, _HL7_CODES), 7: at}
+    request = {1: "1", 3: whose.reference or finding.id, 4: (summary.code, summary.title, _HL7_CODES), 7: at}
     _fill(order.add_segment("OBR"), request | {20: finding.id, 22: at, 24: "LAB", 25: "P"})
     for number, item in enumerate([summary, *finding.items], 1):
         fields = {
@@ -71,12 +75,15 @@ def fhir_report(finding: Finding) -> str:
         return {"coding": [{"system": _FHIR_CODES, "code": item.code, "display": item.title}], "text": item.title}
 
     common: dict[str, object] = {"status": "preliminary", "effectiveDateTime": finding.at}
-    if finding.patient:
-        common["subject"] = {"type": "Patient", "identifier": {"value": _plain(finding.patient)}}
+    if patient := (whose := finding.whose).patient:
+        id: dict[str, object] = {"value": _plain(patient)}
+        if whose.authority:
+            id |= {"system": whose.authority} if ":" in whose.authority else {"assigner": {"display": whose.authority}}
+        common["subject"] = {"type": "Patient", "identifier": id}
     identifiers: list[object] = [{"system": "urn:coverset:answer", "value": finding.id}]
-    if finding.reference:
+    if whose.reference:
         accession = {"coding": [{"system": "http://terminology.hl7.org/CodeSystem/v2-0203", "code": "ACSN"}]}
-        identifiers.append({"type": accession, "value": _plain(finding.reference)})
+        identifiers.append({"type": accession, "value": _plain(whose.reference)})
     observations = [
         {"resourceType": "Observation", "id": f"item-{n}", "code": concept(item), "valueString": _plain(item.text)}
         for n, item in enumerate(finding.items, 1)

@@ -66,8 +66,12 @@ def split_files(files: Iterable[File]) -> tuple[list[File], list[File]]:
     return images, side_files
 
 
+def is_named_as_side_file(name: str) -> bool:
+    return bool(_SIDE_FILE.fullmatch(path_parts(name)[-1]))
+
+
 def _is_side_file(file: File) -> bool:
-    if not _SIDE_FILE.fullmatch(path_parts(file.name)[-1]):
+    if not is_named_as_side_file(file.name):
         return False
     try:
         return image_format(file.read_within(DEFAULT_LIMITS)) is None

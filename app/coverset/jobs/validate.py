@@ -64,7 +64,7 @@ def run_validation(attempt: Attempt) -> LastStep:
     prevalence = answers.prevalence(read_prevalence(task.asked.prevalence, rule.class_map))
     classes, decisions = [*answers.classes(rule.classes, prevalence)], answers.decision_shares()
     criteria, (misses, names) = (
-        [*judge(classes, decisions["single"], task.asked, unit)],
+        [*judge(classes, decisions, task.asked, unit)],
         _misses(answers, scored, given),
     )
     notes = [

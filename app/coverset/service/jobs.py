@@ -109,7 +109,14 @@ class Jobs:
         """A retry gets its first job without the checks, which that very job could make fail."""
         with self._store.database.read() as connection:
             earlier = self._earlier(connection, caller)
-        return earlier or submit()
+        try:
+            return earlier or submit()
+        except Conflict:
+            # The first try may have got in meanwhile.
+            with self._store.database.read() as connection:
+                if earlier := self._earlier(connection, caller):
+                    return earlier
+            raise
 
     def _earlier(self, connection: Connection, caller: Caller) -> Job | None:
         if caller.request is None:
@@ -171,7 +178,9 @@ class Jobs:
 
     def delete_results(self, id: str, caller: Caller) -> None:
         """Delete its files. The job and its summary stay, as the record."""
-        job = _own(_succeeded(self.get(id, caller), *_OF_ONE_PATIENT), caller)
+        if (job := self.get(id, caller)).kind == "validation":
+            raise Conflict("A validation's report is kept for good. It names no file or patient.")
+        _own(_succeeded(job, *_OF_ONE_PATIENT), caller)
         self._trail.note("results_deleted", caller, job.model, job.id)
         result_files.delete(self._store.results, job.id)
 

@@ -1,11 +1,12 @@
 """Writing an answer for a laboratory system, under no other ids than those that it was sent with."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import TypeAdapter
 
 from coverset.errors import Conflict, NotFound
-from coverset.exports.findings import finding
+from coverset.exports.findings import Identity, finding
 from coverset.exports.messages import MessageFormat
 from coverset.schemas.cases import CaseAnswer, CaseCounts
 from coverset.schemas.predictions import Prediction
@@ -21,10 +22,12 @@ _CASE: TypeAdapter[CaseAnswer | CaseCounts] = TypeAdapter(CaseAnswer | CaseCount
 
 
 class Messages:
-    def __init__(self, store: Store, trail: Trail) -> None:
-        self._store, self._trail = store, trail
+    def __init__(self, store: Store, trail: Trail, authority: str | None) -> None:
+        self._store, self._trail, self._authority = store, trail, authority
 
-    def write(self, source: Source, id: str, format: MessageFormat, whose: Whose, caller: Caller) -> str:
+    def write(
+        self, source: Source, id: str, format: MessageFormat, whose: Whose, caller: Caller, notes: Sequence[str] = ()
+    ) -> str:
         answer: Prediction | CaseCounts
         with self._store.database.read() as connection:
             row = visible_row(connection, id, caller) if source == "prediction" else jobs.find(connection, id)
@@ -40,6 +43,7 @@ class Messages:
             if given not in (None, row[column]):
                 name = column.removesuffix("_hash")
                 raise Conflict(f"The answer was not sent with that `{name}`. Check that it is the right one.")
-        content = format.write(finding(getattr(answer, "id", id), at, answer, whose.patient, whose.reference))
+        identity = Identity(whose.patient, whose.reference, self._authority)
+        content = format.write(finding(getattr(answer, "id", id), at, answer, identity, notes))
         self._trail.note("exported", caller, answer.model, id, what=format.name)
         return content

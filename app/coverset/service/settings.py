@@ -25,6 +25,7 @@ class Settings(BaseSettings):
     processes: PositiveInt | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
+    patient_authority: str | None = None
     oidc_issuer: str | None = None
     oidc_client_id: str | None = None
     oidc_client_secret: SecretStr | None = None

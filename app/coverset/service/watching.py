@@ -30,9 +30,14 @@ from coverset.store.requests import KeyedRequest
 log = structlog.get_logger()
 
 FORMATS = ("json", "html", *(each.short_name for each in MESSAGE_FORMATS))
-_ENDING = re.compile(r"(?i)(\.(ome|tar))?\.[a-z][a-z0-9]*$")
+_ENDING = re.compile(
+    r"(?i)(\.(ome|tar))?\.(png|jpe?g|jp2|j2k|tiff?|tf8|btf|bmp|webp|dcm|svs|ndpi|scn|mrxs|bif|czi|vms|zip|tar|t?gz|bz2|xz)\Z"
+)
 _LONGEST_NAME_BYTES = 200
 _PAUSE_SECONDS = 10
+_CHANGED = (
+    "A file or folder of the same name got a result before, and has changed. If that was unfinished, this replaces it."
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,7 @@ class WatchOptions:
     marker: str | None = None
     slides: bool = False
     mpp: float | None = None
+    again: bool = False
 
 
 class Watcher:
@@ -66,6 +72,7 @@ class Watcher:
         self._arrivals = Arrivals(folder.resolve(), options.settle_seconds, options.marker)
         self._done: set[Arrival] = set()
         self._put_off: dict[Arrival, float] = {}
+        self._held = self._skipped = 0
 
     def look(self) -> list[bool]:
         """Answer whatever has finished arriving, and say of each whether that went well."""
@@ -81,16 +88,21 @@ class Watcher:
                 self._put_off[arrival] = time.monotonic() + _PAUSE_SECONDS
                 self._write_failure(arrival, f"It will be tried again. {reason}")
                 outcomes.append(False)
+        if self._skipped:
+            log.info("items were answered before, and are skipped: --again writes their files", items=self._skipped)
+        if (held := len(self._arrivals.held)) > self._held:
+            log.info("items wait for their marker, or for a temporary file to go", items=held)
+        self._held, self._skipped = held, 0
         return outcomes
 
     def _take(self, arrival: Arrival) -> list[bool]:
-        store, options, outcomes = self._service.store, self._options, []
+        store, again, outcomes = self._service.store, self._options.again, list[bool]()
+        name, state = self._hash(arrival.path.name), self._hash(arrival.path.name, arrival.state)
         # Reading it whole is needed only if its sizes and times are new, as they also are after a mere copy.
-        hashes = [store.keyed_hash("watched", ascii((options.model, options.pattern, arrival.state)))]
-        if not self._is_done(hashes[0]):
-            hashes.append(key := store.keyed_hash("watched", ascii((options.model, options.pattern, arrival.digest()))))
-            if not self._is_done(key):
-                failure, files = self._try(arrival, key)
+        if again or not self._is_done(state):
+            is_new = not self._is_done(key := self._hash("content", arrival.digest()))
+            if again or is_new:
+                failure, files = self._try(arrival, key, [_CHANGED] * (is_new and self._is_done(name)))
                 if self._arrivals.look(arrival.path) != arrival:
                     return []
                 self._write(arrival, key, failure, files)
@@ -98,26 +110,29 @@ class Watcher:
             # A failure is tried again after a restart, when its cause may have been mended.
             if all(outcomes):
                 with store.database.write() as connection:
-                    for each in hashes:
+                    for each in (name, state, key):
                         requests.add_watched(connection, each)
         self._done.add(arrival)
+        self._skipped += not outcomes
         return outcomes
+
+    def _hash(self, *parts: object) -> str:
+        return self._service.store.keyed_hash("watched", ascii((self._options.model, *parts)))
 
     def _is_done(self, item_hash: str) -> bool:
         with self._service.store.database.read() as connection:
             return requests.is_watched(connection, item_hash)
 
-    def _try(self, arrival: Arrival, key: str) -> tuple[str | None, dict[str, bytes]]:
-        options = self._options
-        request = self._service.store.keyed_hash("watched", repr((key, options.slides, options.mpp)))
+    def _try(self, arrival: Arrival, key: str, notes: list[str]) -> tuple[str | None, dict[str, bytes]]:
         try:
-            return None, self._answer(arrival.path, replace(OWNER, request=KeyedRequest(request, key)))
+            request = self._hash(key, dict(self._subject(arrival.path)), self._options.slides, self._options.mpp)
+            return None, self._answer(arrival.path, replace(OWNER, request=KeyedRequest(request, key)), notes)
         except (Unavailable, Conflict, NotFound):
             raise
         except CoversetError as error:
             return str(error), {}
 
-    def _answer(self, path: Path, caller: Caller) -> dict[str, bytes]:
+    def _answer(self, path: Path, caller: Caller, notes: list[str]) -> dict[str, bytes]:
         """The result's files, by suffix."""
         service, options, subject = self._service, self._options, self._subject(path)
         model, files = service.models.get(options.model), dict[str, bytes]()
@@ -141,13 +156,15 @@ class Watcher:
         if "json" in options.formats:
             files[".json"] = f"{result.model_dump_json(indent=2)}\n".encode()
         for each in (each for each in MESSAGE_FORMATS if each.short_name in options.formats):
-            files[each.suffix] = service.messages.write(source, id, each, Whose(**dict(subject)), caller).encode()
+            files[each.suffix] = service.messages.write(
+                source, id, each, Whose(**dict(subject)), caller, notes
+            ).encode()
         log.info("an item was answered", **{source: id})
         return files
 
     def _subject(self, path: Path) -> Subject:
         found = self._pattern.search(path.name if path.is_dir() else _ENDING.sub("", path.name))
-        if not found or not (found["reference"] or "").strip():
+        if not found or not path.name.isprintable() or not (found["reference"] or "").strip():
             raise InvalidInput(
                 f"No accession number is in its name, by the pattern {self._pattern.pattern}. Rename it."
             )
@@ -179,7 +196,7 @@ def _short(arrival: Arrival) -> str:
 
 def _compile(pattern: str) -> re.Pattern[str]:
     try:
-        compiled = re.compile(pattern)
+        compiled = re.compile(pattern, re.DOTALL)
     except re.error as error:
         raise InvalidInput(f"The pattern is no regular expression: {error}.") from None
     if "reference" not in compiled.groupindex or not set(compiled.groupindex) <= {"reference", "patient"}:

@@ -63,7 +63,7 @@ class Service:
         self.record = Record(store, self.monitor, trail)
         self.worker = Worker(store, catalog, limits)
         self.jobs = Jobs(store, self.worker, trail)
-        self.messages = Messages(store, trail)
+        self.messages = Messages(store, trail, settings.patient_authority)
         self.validations = Validations(self.jobs, limits)
         self.calibrations = Calibrations(store, self.jobs, limits)
         self.adaptations = Adaptations(store.database, catalog, self.jobs, limits)

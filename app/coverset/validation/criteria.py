@@ -1,7 +1,7 @@
 """Whether a validation passes."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from coverset.conformal.bounds import coverage_lower_bound
 from coverset.evaluation.layout import percent
@@ -12,6 +12,8 @@ from coverset.schemas.validations import ClassValidation, Criterion, ValidationO
 # The chance that a calibration whose classes are all exactly at their levels fails, shared out among them.
 _FALSE_FAILURE = 0.05
 _TELLING_GAP = 0.1
+# Images of the wrong tissue get wide sets, which would pass for coverage.
+_MOST_OUT_OF_SCOPE = 0.2
 
 
 def patients_to_tell(level: float) -> int:
@@ -20,7 +22,7 @@ def patients_to_tell(level: float) -> int:
 
 
 def judge(
-    classes: Sequence[ClassValidation], single: float, options: ValidationOptions, unit: Unit
+    classes: Sequence[ClassValidation], decisions: Mapping[str, float], options: ValidationOptions, unit: Unit
 ) -> Iterator[Criterion]:
     for each in classes:
         needed = options.min_patients or patients_to_tell(each.asked)
@@ -44,6 +46,9 @@ def judge(
             checks.append((f"Wrong single answers at most {percent_asked(most)}", percent(wrong), met))
         for requirement, found, met in checks:
             yield Criterion(label=each.label, requirement=requirement, found=found, met=met)
+    single, flagged = decisions["single"], decisions["out_of_scope"]
+    requirement = f"Out of scope at most {percent_asked(_MOST_OUT_OF_SCOPE)}"
+    yield Criterion(label=None, requirement=requirement, found=percent(flagged), met=flagged <= _MOST_OUT_OF_SCOPE)
     if (least := options.min_single) is not None:
         requirement = f"Single answers at least {percent_asked(least)}"
         yield Criterion(label=None, requirement=requirement, found=percent(single), met=single >= least)
