@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from coverset.images import control_files
-from coverset.inference.engine_choice import TOLERANCE
+from coverset.inference.controls import TOLERANCE
 from coverset.service.settings import Settings
 from tests.support.client import detail, wait_until, without_id
 from tests.support.data import TRAINING_SEEDS, by_image, changed, png, zipped

@@ -3,13 +3,14 @@
 import threading
 import warnings
 
+import numpy as np
 import pytest
 import torch
 
 from coverset.inference import gpu
 from tests.support.client import detail, wait_until
 from tests.support.data import by_patient, zipped
-from tests.support.gpu import stand_in_gpu
+from tests.support.gpu import half_engine, stand_in_gpu
 
 
 def test_what_a_gpu_calibrated_or_adapted_serves_in_int8_without_one(tuned, serve):
@@ -22,6 +23,33 @@ def test_what_a_gpu_calibrated_or_adapted_serves_in_int8_without_one(tuned, serv
         assert on_gpu.finished(job)["status"] == "succeeded"
         assert [each["engine"] for each in on_gpu.get("/v1/models").json()] == ["cuda-fp16"] * 2
     assert [each["engine"] for each in serve().get("/v1/models").json()] == ["onnx-int8"] * 2
+
+
+@pytest.mark.parametrize("on_noise_too", [True, False])
+def test_half_precision_that_overflows_is_passed_over_until_it_works(calibrated, serve, monkeypatch, on_noise_too):
+    def overflowing(bundle):
+        run = (engine := half_engine(bundle)).run
+        is_spared = lambda pixels: not on_noise_too and pixels.std() > 70  # noqa: E731
+        engine.run = lambda pixels: [each * (1 if is_spared(pixels) else np.nan) for each in run(pixels)]
+        return engine
+
+    stand_in_gpu(monkeypatch)
+    monkeypatch.setattr("coverset.inference.engine_choice._LOADED", loaded := {})
+    monkeypatch.setattr("coverset.inference.engines._cuda", overflowing)
+    monkeypatch.setattr("coverset.catalog.loaded_model.REFIT_SECONDS", 0.2)
+    model = (client := serve()).get(client.model).json()
+
+    assert (model["engine"], client.predict().status_code) == ("cuda-fp32", 200)
+    assert "cuda-fp16, failed" in model["engine_note"]
+    client.service.models.get("tiny").engines._runners["cuda-fp16"]._load = lambda: working(client, loaded)
+    monkeypatch.setattr("coverset.model.loading.RETRY_SECONDS", 0)
+    wait_until(lambda: client.get(client.model).json()["engine"] == "cuda-fp16")
+
+
+def working(client, loaded):
+    loaded.clear()
+    engines = client.service.models.get("tiny").engines
+    return engines._start("cuda-fp16", lambda: half_engine(engines.bundle))
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@ import os
 import time
 
 from coverset.service.settings import Settings
+from coverset.service.access import OWNER
 from coverset.store import jobs
 from tests.support.client import detail, wait_until
 from tests.support.data import by_patient
@@ -44,7 +45,7 @@ def test_a_start_deletes_old_fault_lists_and_abandoned_uploads(home):
 
 def test_a_job_of_a_kind_that_is_not_marked_as_shared_is_hidden_from_other_keys(calibrated):
     with calibrated.service.store.database.write() as connection:
-        whose = dict.fromkeys(["key_id", "patient_hash", "reference_hash"])
+        whose = dict.fromkeys(["request_hash", "patient_hash", "reference_hash"]) | {"actor": OWNER.actor}
         jobs.add(connection, id="other", kind="a new kind", model="tiny", options={}, **whose)
         jobs.cancel(connection, "other")
     calibrated.headers["Authorization"] = f"Bearer {calibrated.service.access.create('a', 'predict')[1]}"

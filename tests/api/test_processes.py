@@ -126,7 +126,7 @@ def test_stopping_waits_for_every_process_and_the_port_is_never_shared_with_anot
 def test_the_number_of_processes_follows_the_machine(home, monkeypatch, cores, gigabytes, gpu, expected):
     monkeypatch.setenv("COVERSET_CORES", str(cores))
     monkeypatch.setattr(processes, "memory_bytes", lambda: gigabytes * GIB)
-    monkeypatch.setattr(processes, "has_driver", lambda: gpu)
+    monkeypatch.setattr(processes, "has_cuda", lambda: gpu)
 
     assert processes.process_count(Settings()) == expected
     assert processes.process_count(Settings(processes=7)) == 7

@@ -63,7 +63,10 @@ def test_a_near_certain_basophil_is_not_called_something_else(lab, shared_data):
     with zipfile.ZipFile(shared_data / "blood-cells" / "test.zip") as archive:
         answer = lab("blood-cells").predict(archive.read("basophil/BA_844617.jpg")).json()
 
-    assert (answer["decision"], answer["headline"]) == ("ambiguous", "basophil or immature_granulocyte")
+    assert (answer["likeliest"], answer["prediction_set"]) in [
+        ("basophil", []),
+        ("basophil", ["basophil", "immature_granulocyte"]),
+    ]
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from coverset.images import File, Limits, control_files, list_labelled
-from coverset.inference.engine_choice import TOLERANCE
+from coverset.inference.controls import TOLERANCE
 from tests.support.cases import adapt, ask, cells, in_folders, labelled, slide_of, submit_labelled
 from tests.support.client import detail
 from tests.support.data import TRAINING_SEEDS, by_patient, png, zipped

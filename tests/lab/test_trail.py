@@ -45,7 +45,7 @@ def test_each_deed_is_there_once_with_its_doer_and_no_patient(client, run, home)
     ]
     assert entries[-5]["details"] == {"of_a_patient": True, "before": None, "predictions": 1}
     hashes = [each[:16] for each in client.service.store.subject_hashes(**whose).values()]
-    assert not [secret for secret in [*whose.values(), *hashes] if secret in response.text]
+    assert not [secret for secret in [*whose.values(), *hashes, answer["id"], case["id"]] if secret in response.text]
     first = client.get("/v1/audit", params={"action": "exported", "limit": 2}).json()
     rest = client.get("/v1/audit", params={"action": "exported", "cursor": first["next_cursor"]}).json()
     assert (len(first["results"]), len(rest["results"]), rest["next_cursor"]) == (2, 1, None)

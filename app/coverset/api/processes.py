@@ -1,16 +1,18 @@
 """Spreads `serve` over the machine, since one Python process can read and answer only so many requests a second."""
 
 import multiprocessing
+import signal
 import sys
 import threading
 from collections.abc import Callable
+from multiprocessing import resource_tracker
 from multiprocessing.process import BaseProcess
 
 import structlog
 
 from coverset.catalog.folders import bundle_path, model_names
 from coverset.cores import core_count, memory_bytes
-from coverset.inference.gpu import has_driver
+from coverset.inference.gpu import has_cuda
 from coverset.model.bundle import WEIGHTS_FILE
 from coverset.service.settings import GIB, Settings
 from coverset.service.team import Team
@@ -33,7 +35,7 @@ def process_count(settings: Settings) -> int:
     paths = (bundle_path(folders, name) / WEIGHTS_FILE for name in model_names(folders))
     # Models on one base have weights of one size, and share them.
     each = GIB + _COPIES_OF_WEIGHTS * sum({path.stat().st_size for path in paths if path.exists()})
-    if has_driver():
+    if has_cuda():
         fitting = memory_bytes() // (each + _ROOM_FOR_LATER_MODELS)
         return max(1, min(core_count() // _CORES_FOR_A_GPU_PROCESS, fitting, _MOST_GPU_PROCESSES))
     roomy = max(2, memory_bytes() // _ROOM_FOR_LATER_MODELS)
@@ -65,7 +67,13 @@ class OtherProcesses:
     def _start(self, number: int) -> BaseProcess:
         # A fork would inherit this process's threads' locks and its database connections.
         process = multiprocessing.get_context("spawn").Process(target=self._work, args=(number,))
-        process.start()
+        # It inherits the mask, and so leaves Ctrl-C to this process, which stops it in good order.
+        resource_tracker.ensure_running()
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        try:
+            process.start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
         return process
 
     def _watch(self) -> None:

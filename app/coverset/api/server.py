@@ -32,6 +32,7 @@ Listen = Callable[[], list[socket.socket]]
 
 def serve(host: str, port: int) -> None:
     """Return after SIGTERM or SIGINT, once the requests in flight are answered."""
+    _exit_cleanly_on_sigterm()
     size = process_count(Settings())
     # Sockets that share a port would share it with another service too, so first make sure that there is none.
     alone = _listen(host, port, shared=False)
@@ -65,12 +66,18 @@ def _serve_beside(listen: Listen, size: int, folder: Path, number: int) -> None:
         shutil.rmtree(folder, ignore_errors=True)
         os._exit(1)
 
+    _exit_cleanly_on_sigterm()
     threading.Thread(target=follow_first, daemon=True).start()
     os.environ[PROCESS_VARIABLE] = str(number)
-    with suppress(KeyboardInterrupt), open_service(existing=True, team=Team(size, number, folder)) as service:
+    with open_service(existing=True, team=Team(size, number, folder)) as service:
         service.start()
         service.models.warm.wait()
         _run(service, listen(), lambda: None)
+
+
+def _exit_cleanly_on_sigterm() -> None:
+    # uvicorn raises the signal again when it has finished, which would end the process before its job is safe.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
 
 
 def _listen(host: str, port: int, *, shared: bool) -> list[socket.socket]:
@@ -87,8 +94,6 @@ def _run(service: Service, sockets: list[socket.socket], on_stop: Callable[[], N
             on_stop()
             await super().shutdown(sockets)
 
-    # uvicorn raises the signal again when it has finished, which would end the process before its job is safe.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     # The event loop gives up the GIL at every read and write, and by default may wait 5 ms to get it back.
     sys.setswitchinterval(0.001)
     config = uvicorn.Config(

@@ -1,6 +1,8 @@
 """A model that is ready to serve: its bundle, its engines, and the calibrations that they reproduce."""
 
+import math
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
@@ -21,6 +23,8 @@ from coverset.model.overlap import overlap_notes
 from coverset.schemas.options import CalibrationOptions, PredictionOptions
 from coverset.store.database import Database
 
+REFIT_SECONDS = 300
+
 
 class Predictor(NamedTuple):
     """All that it takes to answer a request's images."""
@@ -39,6 +43,7 @@ class LoadedModel:
         self.calibrations = StoredCalibrations(self.name, database)
         self._fitting = lru_cache(64)(lambda id: threading.Lock())
         self._fitted = lru_cache(8)(self._fit)
+        self._refit_at = math.inf
         if (path / CALIBRATION_FILE).exists():
             self._add_bundled((path / CALIBRATION_FILE).read_bytes())
 
@@ -66,6 +71,9 @@ class LoadedModel:
         """A calibration, by default the active one, and the fastest engine that reproduces it."""
         require_classes(self.bundle)
         id = id or self._active_id()
+        if time.monotonic() > self._refit_at:
+            self._refit_at = math.inf
+            self._fitted.cache_clear()
         # Each id has its own lock, so that fitting one calibration holds up no answer from another.
         with self._fitting(id):
             found = self._fitted(id)
@@ -90,5 +98,9 @@ class LoadedModel:
             engine, recorded = self.engines.match(data.fingerprint, data.controls, controls)
         except NotCalibrated as error:
             return error
+        finally:
+            # An engine may have failed only for lack of memory at that moment.
+            if self.engines.has_failures:
+                self._refit_at = time.monotonic() + REFIT_SECONDS
         data = replace(data, overlap_notes=overlap_notes(self.bundle.path, stored.patients is not None))
         return FittedCalibration(stored, data, recorded, self.engines.tuning.scope), engine

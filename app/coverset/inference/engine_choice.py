@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from coverset.errors import DamagedBundle, NotCalibrated, UnreadableImage
+from coverset.errors import DamagedBundle, ModelFailure, NotCalibrated, UnreadableImage
 from coverset.images import prepare
 from coverset.inference.controls import Controls
 from coverset.inference.engine import Engine, Logits
@@ -60,6 +60,8 @@ class Engines:
         with _STARTING:
             if (batched := _LOADED.get(key)) is None:
                 batched = _LOADED[key] = BatchedEngine(load(), config.preprocessing)
+        if not is_exact(name):
+            batched.require_finite()
         return Runner(batched, self.bundle.head, self._on_batch)
 
     def _working(self, wanted: Callable[[str], object] = bool) -> Iterator[str]:
@@ -115,6 +117,14 @@ class Engines:
 
     def _first_match(self, logits: Callable[[str], Logits], stored: Controls) -> tuple[str, str]:
         def recorded(engine: str) -> str | None:
+            try:
+                logits(engine)
+            except ModelFailure:
+                # Sixteen bits can overflow where fp32 doesn't.
+                if is_exact(engine):
+                    raise
+                self._runners[engine].fail("An engine failed on the control images.")
+                return None
             if same := stored.reproduced(logits(engine)):
                 return same
             near = stored.candidate(engine, self.plan)
@@ -126,13 +136,18 @@ class Engines:
 
     def note_on(self, engine: str) -> str | None:
         """Why a faster engine than this one isn't serving."""
-        if problem := gpu_problem():
-            return problem
-        if (fastest := self.names[0]) == engine:
-            return None
-        if self._runners[fastest].has_failed:
-            return f"The faster engine, {fastest}, failed to load. See the log."
-        return f"The faster engine, {fastest}, doesn't reproduce this calibration. Calibrate again to use it."
+        notes = [gpu_problem()]
+        if (fastest := self.names[0]) != engine and self._runners[fastest].has_failed:
+            notes.append(f"The faster engine, {fastest}, failed to load or to run. See the log.")
+        elif fastest != engine:
+            notes.append(
+                f"The faster engine, {fastest}, doesn't reproduce this calibration. Calibrate again to use it."
+            )
+        return " ".join(filter(None, notes)) or None
+
+    @property
+    def has_failures(self) -> bool:
+        return any(each.has_failed for each in self._runners.values())
 
     def is_healthy(self) -> bool:
         return all(runner.batched.is_healthy() for each in self._runners.values() if (runner := each.loaded))

@@ -18,13 +18,13 @@ lost = threading.Event()
 
 
 def has_cuda() -> bool:
-    return has_driver() and gpu_problem() is None
+    return _has_driver() and gpu_problem() is None
 
 
 @cache
 def gpu_problem() -> str | None:
     """Why a GPU that is there can't be used."""
-    if not has_driver():
+    if not _has_driver():
         return None
     import torch
 
@@ -36,6 +36,8 @@ def gpu_problem() -> str | None:
         try:
             # With a card that is too old, only running something shows it.
             _try(gpu_device())
+        except torch.OutOfMemoryError:
+            pass  # That may pass, and the engines report it when they load.
         except Exception as error:
             said = " ".join(" ".join(map(str, [*(each.message for each in warned), error])).split())[:600]
             return f"{opening} It needs a driver and a card for CUDA {torch.version.cuda}. torch said: {said}"
@@ -71,5 +73,5 @@ def _try(device: str) -> None:
     torch.ones(1, device=device).add(1).item()
 
 
-def has_driver() -> bool:
+def _has_driver() -> bool:
     return any(device.exists() for device in DRIVER_DEVICES)

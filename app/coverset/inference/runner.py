@@ -51,8 +51,9 @@ class BatchedEngine:
         self._sizes = _agreeing_sizes(engine, self._noise)
         self._batcher = Batcher(self._run_batch, self._sizes[-1], engine.streams)
         self._failed = False
-        # How many callers, each with a group of images, keep the engine busy.
-        self.groups_in_flight = math.ceil(self._sizes[-1] / GROUP_SIZE) * (engine.streams + 1)
+        # How many callers, each with a group of images, keep the engine busy. One more gathers the next batch, but
+        # for single images it would only make the threads change cores all the time.
+        self.groups_in_flight = math.ceil(self._sizes[-1] / GROUP_SIZE) * (engine.streams + (self._sizes[-1] > 1))
 
     def run(
         self, images: Sequence[Pixels], *, bulk: bool = False, on_batch: OnBatch = _unheard
@@ -62,6 +63,10 @@ class BatchedEngine:
         rows = (row for part in parts for row in self._batcher(part, bulk=bulk))
         logits, embeddings = map(np.stack, zip(*rows, strict=True))
         return logits, embeddings
+
+    def require_finite(self) -> None:
+        if not all(np.isfinite(each).all() for each in self.run([self._noise[0]])):
+            raise ModelFailure("The engine's numbers overflow.")
 
     def is_healthy(self) -> bool:
         """After a failed batch, try another, since a service that is not ready gets no traffic to recover with."""

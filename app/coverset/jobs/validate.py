@@ -137,7 +137,7 @@ def _answer(
 def _misses(answers: Answers, scored: Embedded | PooledUpload, given: LabelledSet) -> tuple[list[Miss], list[Fault]]:
     """And their files' names, which are kept apart."""
     images, places = scored.images, {id(image): place for place, image in enumerate(given.images)}
-    rows = answers.misses()[:_MOST_MISSES]
+    rows = sorted(answers.misses(), key=lambda row: (answers.single[row] < 0, places[id(images[row])]))[:_MOST_MISSES]
     misses = [
         Miss(
             index=places[id(images[row])],

@@ -31,6 +31,12 @@ class Loading(Generic[Loaded]):
         with self._lock:
             self.loaded = None
 
+    def fail(self, message: str) -> None:
+        """For one that loaded, and then turned out not to work."""
+        logger.warning("a part of model %s failed to run", self._model)
+        with self._lock:
+            self.loaded, self._failure = None, (time.monotonic(), message)
+
     @property
     def has_failed(self) -> bool:
         return self._failure is not None

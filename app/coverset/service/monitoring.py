@@ -4,6 +4,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import product
 
 import structlog
 from sqlalchemy import RowMapping
@@ -47,11 +48,16 @@ class Monitor:
     def __init__(self, database: Database, models: Catalog, metrics: Metrics) -> None:
         self._database, self._models, self._metrics = database, models, metrics
         self._images_lock, self._audits_lock = threading.Lock(), threading.Lock()
+        self._shown: set[str] = set()
         # By series: the test, and the number of the last observation that it was given.
         self._image_tests: dict[str, tuple[TracedTest[ImageDriftTest], int]] = {}
 
     def check_all(self) -> None:
-        for name in self._models.names():
+        names = self._models.names()
+        for gone, kind in product(self._shown.difference(names), ("inputs", "outcomes")):
+            self._metrics.alarms.labels(gone, kind).set(0)
+        self._shown = set(names)
+        for name in names:
             try:
                 on_audits = [alarm.label is not None for alarm in self.check_images(self._models.get(name))]
                 self._metrics.alarms.labels(name, "inputs").set(on_audits.count(False))

@@ -6,6 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, RowMapping, func, select
 
+from coverset.store import trail
 from coverset.store.tables import jobs, now
 from coverset.store.trail import Actor
 
@@ -105,5 +106,6 @@ def ended(connection: Connection, kind: str, before: datetime | None, patient_ha
 
 def delete(connection: Connection, id: str) -> Sequence[str | None]:
     """Return the hash of its patient or, failing that, of its reference."""
+    trail.forget_targets(connection, [id])
     unit = func.coalesce(jobs.c.patient_hash, jobs.c.reference_hash)
     return connection.scalars(jobs.delete().where(jobs.c.id == id).returning(unit)).all()

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, RowMapping, String, cast, func, select
 
-from coverset.store import monitoring
+from coverset.store import monitoring, trail
 from coverset.store.tables import predictions
 
 _INSERT = predictions.insert()
@@ -58,9 +58,12 @@ def count(connection: Connection, conditions: Sequence[Condition]) -> int:
 def delete_some(connection: Connection, conditions: Sequence[Condition], limit: int) -> int:
     """Their outcomes go with them."""
     chosen = predictions.c.number.in_(select(predictions.c.number).where(*conditions).limit(limit))
-    units = connection.scalars(predictions.delete().where(chosen).returning(predictions.c.unit_hash)).all()
-    monitoring.forget_units(connection, set(units))
-    return len(units)
+    rows = connection.execute(
+        predictions.delete().where(chosen).returning(predictions.c.id, predictions.c.unit_hash)
+    ).all()
+    monitoring.forget_units(connection, {row.unit_hash for row in rows})
+    trail.forget_targets(connection, [row.id for row in rows])
+    return len(rows)
 
 
 def count_by_unit(connection: Connection, calibration_id: str) -> dict[str, int]:

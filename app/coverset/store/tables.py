@@ -226,3 +226,11 @@ trail = Table(
     Column("target", String),
     Column("details", JSON, nullable=False),
 )
+
+# The targets that may be one patient's answer or job. They are kept apart, since a purge removes them.
+trail_targets = Table(
+    "trail_targets",
+    metadata,
+    Column("number", ForeignKey("trail.number"), primary_key=True),
+    Column("target", String, nullable=False, index=True),
+)

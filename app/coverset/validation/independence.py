@@ -31,4 +31,4 @@ class CalibrationOverlap:
     def notes(self, has_patients: bool) -> list[str]:
         unchecked = ["other images of the calibration's patients"] * (not (self._patients and has_patients))
         unchecked += ["altered copies of the calibration's images"] * (self._copies is None)
-        return [f"Whether the upload holds {each} could not be checked. The signer must know." for each in unchecked]
+        return [f"Whether the upload holds {each} could not be checked." for each in unchecked]

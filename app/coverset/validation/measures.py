@@ -68,10 +68,10 @@ class Answers:
         return {each: float(np.average(np.equal(self.decisions, each), weights=weights)) for each in DECISIONS}
 
     def misses(self) -> list[int]:
-        """Wrong `single` answers first. An ignored class is never in a set, so it is missed only by one of those."""
+        """An ignored class is never in a set, so only a `single` answer misses it."""
         held = np.pad(self.in_set, [(0, 0), (0, len(self.class_map.ignored))])[np.arange(len(self.truth)), self.truth]
         missed = ~held & ((self.truth < self.in_set.shape[1]) | (self.single >= 0))
-        return sorted(np.flatnonzero(missed).tolist(), key=lambda row: self.single[row] < 0)
+        return [*map(int, np.flatnonzero(missed))]
 
     def confusion(self) -> list[ConfusionRow]:
         counts = defaultdict[tuple[Decision, tuple[str, ...]], list[int]](lambda: [0] * len(self.class_map.columns))

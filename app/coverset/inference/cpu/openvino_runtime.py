@@ -5,6 +5,9 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+
+from coverset.cores import core_count
 from coverset.images import Pixels
 from coverset.inference.cpu.builder import OnnxModel
 from coverset.inference.cpu.onnx_engine import Run
@@ -14,14 +17,15 @@ from coverset.inference.engine import Floats
 sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
 import openvino  # noqa: E402
 
-_SETTINGS = {"INFERENCE_PRECISION_HINT": "bf16", "NUM_STREAMS": 0, "ENABLE_CPU_PINNING": False}
+_SETTINGS = {"INFERENCE_PRECISION_HINT": "bf16", "ENABLE_CPU_PINNING": False}
 
 
 def run_in_bf16(model: OnnxModel) -> Run:
+    streams = dict.fromkeys(["NUM_STREAMS", "INFERENCE_NUM_THREADS"], core_count())
     with TemporaryDirectory() as folder:
         for name, content in {"model.onnx": model.content, **model.weights}.items():
             Path(folder, name).write_bytes(bytes(content))
-        compiled = openvino.Core().compile_model(Path(folder, "model.onnx"), "CPU", _SETTINGS)
+        compiled = openvino.Core().compile_model(Path(folder, "model.onnx"), "CPU", _SETTINGS | streams)
     idle: queue.SimpleQueue[openvino.InferRequest] = queue.SimpleQueue()
 
     def run(pixels: Pixels) -> list[Floats]:
@@ -33,4 +37,6 @@ def run_in_bf16(model: OnnxModel) -> Run:
         idle.put(request)
         return outputs
 
+    # Two threads that both make the first call can deadlock in OpenVINO's bindings.
+    run(np.zeros([*compiled.input().shape], np.uint8))
     return run

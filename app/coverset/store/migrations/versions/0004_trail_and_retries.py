@@ -6,6 +6,7 @@ from sqlalchemy import JSON, BigInteger, Boolean, Column, DateTime, ForeignKey, 
 revision = "0004"
 down_revision = "0003"
 
+_NUMBER = BigInteger().with_variant(Integer, "sqlite")
 _REFUSAL = "'the trail can only be added to'"
 
 
@@ -38,13 +39,18 @@ def upgrade() -> None:
     )
     op.create_table(
         "trail",
-        Column("number", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+        Column("number", _NUMBER, primary_key=True),
         Column("created_at", DateTime, nullable=False),
         Column("action", String, nullable=False),
         Column("actor", JSON, nullable=False),
         Column("model", String),
         Column("target", String),
         Column("details", JSON, nullable=False),
+    )
+    op.create_table(
+        "trail_targets",
+        Column("number", _NUMBER, ForeignKey("trail.number"), primary_key=True),
+        Column("target", String, nullable=False, index=True),
     )
     if op.get_bind().dialect.name == "sqlite":
         for change in ("UPDATE", "DELETE"):
