@@ -1,8 +1,8 @@
 import os
 import time
 
-from coverset.service.settings import Settings
 from coverset.service.access import OWNER
+from coverset.service.settings import Settings
 from coverset.store import jobs
 from tests.support.client import detail, wait_until
 from tests.support.data import by_patient

@@ -47,7 +47,7 @@ class _Filters(BaseModel):
 
 class Search(_Filters):
     patient: Id | None = None
-    reference: list[Id] = Field([], max_length=1000, description="Repeatable. Each row then names its own.")
+    reference: list[Id] = Field([], max_length=200, description="Repeatable. Each row then names its own.")
 
 
 class PagedSearch(_Filters, Whose):
