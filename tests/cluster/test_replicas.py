@@ -10,13 +10,13 @@ import pytest
 from sqlalchemy import select
 
 from coverset.service.settings import Settings
-from coverset.store import retirements, streams
+from coverset.store import requests, retirements, streams
 from coverset.store.home import Store
 from coverset.store.parts import PART_ROWS
 from coverset.store.tables import metadata
 from tests.slides.test_jobs import STALLING
 from tests.support.client import detail, wait_until, without_id
-from tests.support.data import by_patient, png
+from tests.support.data import by_patient, png, zipped
 from tests.support.servers import in_process, in_thread
 from tests.support.slides import analyse, long_slide, result, state_scale, submit, tile_rows
 
@@ -108,7 +108,10 @@ def test_a_sqlite_store_moves_to_postgresql_whole(home, run, database_url):
             answer = client.predict(png(seed, kind=1), form={"patient": seed}).json()
             client.put(f"/v1/predictions/{answer['id']}/outcome", json={"label": "neutrophil", "audited": True})
         client.get(f"{client.model}/monitoring")
+        files, headers = {"archive": zipped(by_patient(2, 40))}, {"Idempotency-Key": "once"}
+        client.finished(client.post(f"{client.model}/validations", files=files, headers=headers).json())
         with client.service.store.database.write() as connection:
+            requests.add_watched(connection, "an item")
             retirements.add(connection, "old", None)
             streams.save(connection, answer["calibration"]["id"], "", 0.5)
         assert "in use" in run("move-store")[2]
