@@ -27,29 +27,27 @@ def test_what_a_gpu_calibrated_or_adapted_serves_in_int8_without_one(tuned, serv
 
 @pytest.mark.parametrize("on_noise_too", [True, False])
 def test_half_precision_that_overflows_is_passed_over_until_it_works(calibrated, serve, monkeypatch, on_noise_too):
+    mended = threading.Event()
+
+    def is_spared(pixels):
+        return mended.is_set() or (not on_noise_too and pixels.std() > 70)
+
     def overflowing(bundle):
         run = (engine := half_engine(bundle)).run
-        is_spared = lambda pixels: not on_noise_too and pixels.std() > 70  # noqa: E731
         engine.run = lambda pixels: [each * (1 if is_spared(pixels) else np.nan) for each in run(pixels)]
         return engine
 
     stand_in_gpu(monkeypatch)
-    monkeypatch.setattr("coverset.inference.engine_choice._LOADED", loaded := {})
+    monkeypatch.setattr("coverset.inference.controls.ROUNDING", 0.1)
     monkeypatch.setattr("coverset.inference.engines._cuda", overflowing)
     monkeypatch.setattr("coverset.catalog.loaded_model.REFIT_SECONDS", 0.2)
     model = (client := serve()).get(client.model).json()
 
     assert (model["engine"], client.predict().status_code) == ("cuda-fp32", 200)
     assert "cuda-fp16, failed" in model["engine_note"]
-    client.service.models.get("tiny").engines._runners["cuda-fp16"]._load = lambda: working(client, loaded)
+    mended.set()
     monkeypatch.setattr("coverset.model.loading.RETRY_SECONDS", 0)
     wait_until(lambda: client.get(client.model).json()["engine"] == "cuda-fp16")
-
-
-def working(client, loaded):
-    loaded.clear()
-    engines = client.service.models.get("tiny").engines
-    return engines._start("cuda-fp16", lambda: half_engine(engines.bundle))
 
 
 @pytest.fixture

@@ -1,8 +1,11 @@
 """Turns single images away at the door when there is no room, so that a flood leaves the event loop its time."""
 
+from contextlib import ExitStack
+
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from coverset.api.problems import respond
+from coverset.errors import Overloaded
 from coverset.schemas.problems import problem_from
 from coverset.service.wiring import Service
 
@@ -19,9 +22,12 @@ class Shedding:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["method"] != "POST" or not scope["path"].endswith("/predictions"):
             await self._app(scope, receive, send)
-        elif self._places.are_taken:
-            self._refusals.observe(0)
-            await self._refusal(scope, receive, send)
-        else:
-            with self._places.take():
+            return
+        with ExitStack() as place:
+            try:
+                place.enter_context(self._places.take())
+            except Overloaded:
+                self._refusals.observe(0)
+                await self._refusal(scope, receive, send)
+            else:
                 await self._app(scope, receive, send)

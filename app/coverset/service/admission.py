@@ -22,10 +22,6 @@ class Places:
     def taken(self) -> int:
         return self._team.total(self._kind)
 
-    @property
-    def are_taken(self) -> bool:
-        return self.taken >= self._limit
-
     def refusal(self) -> Overloaded:
         return _busy(self._limit, f"COVERSET_MAX_QUEUED_{self._kind.upper()}")
 
