@@ -43,7 +43,7 @@ def test_it_measures_what_the_service_answers_and_changes_nothing(tuned, client)
     assert (result["passed"], sum(sum(row["counts"]) for row in result["confusion"])) == (True, 75)
     model = client.get(client.model).json()
     assert (model["calibration"], model["validation"]["job_id"]) == (calibration, job["id"])
-    client.calibrate()
+    client.calibrate(activate="true")
     assert client.get(client.model).json()["validation"] is None
 
 

@@ -1,5 +1,7 @@
 """The GPU's engines, on the processor: the same networks and names, without CUDA's graphs and streams."""
 
+from weakref import WeakValueDictionary
+
 from coverset.inference.cuda_engine import CudaEngine, half_network
 from coverset.inference.torch_engine import TorchEngine
 
@@ -11,6 +13,8 @@ def half_engine(bundle):
 
 
 def stand_in_gpu(monkeypatch):
+    # Engines that other tests left loaded would take the place of these.
+    monkeypatch.setattr("coverset.inference.engine_choice._LOADED", WeakValueDictionary())
     monkeypatch.setattr("coverset.inference.engines.has_cuda", lambda: True)
     monkeypatch.setattr("coverset.inference.engines.gpu_device", lambda: "cpu")
     monkeypatch.setattr("coverset.inference.engines._cuda", half_engine)

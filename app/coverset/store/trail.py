@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from sqlalchemy import Connection, RowMapping, func, select
+from sqlalchemy import ColumnElement, Connection, RowMapping, func, select
 
 from coverset.store.tables import trail, trail_targets
 
@@ -66,7 +66,7 @@ def newest_first(
     target: str | None,
     **equal: str | None,
 ) -> Sequence[RowMapping]:
-    conditions = [
+    conditions: list[ColumnElement[bool]] = [
         *(trail.c[name] == value for name, value in equal.items() if value is not None),
         *([target == _TARGET] if target else []),
         *([trail.c.created_at >= since] if since else []),
