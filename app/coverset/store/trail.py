@@ -68,7 +68,7 @@ def newest_first(
 ) -> Sequence[RowMapping]:
     conditions: list[ColumnElement[bool]] = [
         *(trail.c[name] == value for name, value in equal.items() if value is not None),
-        *([target == _TARGET] if target else []),
+        *([_TARGET.in_([target])] if target else []),
         *([trail.c.created_at >= since] if since else []),
         *([trail.c.created_at < before] if before else []),
         *([trail.c.number < cursor] if cursor else []),
